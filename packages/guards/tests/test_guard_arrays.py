@@ -161,3 +161,22 @@ def test_overlap_across_libraries(np, torch):
     assert passes(guard, tensor[:4], tensor.numpy()[4:])
     assert not passes(guard, tensor[:5], tensor.numpy()[4:])
     assert "y is not an array" in g.GuardSet([guard]).failures([tensor, None])[0].found
+
+
+def test_a_failure_says_which_aspect_differs(np):
+    guards = g.GuardSet([g.ArrayMatches.like(X, np.ones((2, 3)), [0])])
+    for found, aspect, new in [
+        (np.ones((2, 4)), "sizes", "ndarray float64[2, 4]"),
+        (np.ones((2, 4), "f4"), "metadata", "ndarray float32[2, 4]"),
+        (np.ones((3, 2)).T, "metadata", "ndarray float64[2, 3], strides (8, 16)"),
+        ([], "type", "a value of type list"),
+    ]:
+        (failure,) = guards.failures([found])
+        assert (failure.difference.aspect, failure.difference.texts()[1]) == (aspect, new)
+
+
+def test_a_failure_spells_the_sources_that_it_found_as_asked(np):
+    (failure,) = g.GuardSet([g.NoOverlap([X], [Y])]).failures([np.ones(2)] * 2)
+    assert failure.found == "that x overlaps y"
+    assert failure.text(lambda source: str(source).upper()).endswith("Y, found that X overlaps Y")
+    assert failure == g.Failure(failure.guard, failure.expected, failure.found, None)

@@ -408,3 +408,56 @@ def answering(step):
 def test_misuse_is_a_type_error(misuse, message):
     with pytest.raises(TypeError, match=message):
         misuse()
+
+
+def test_a_site_shows_the_slots_as_locals():
+    def caller(kept, unbound, beyond):
+        pass
+
+    site = Site([(caller.__code__, {}, 0, (0, None, 7))])
+    fast = dispatcher_of(breaking(lambda x: dict(sys._getframe(1).f_locals), site))
+    assert fast(5) == (5, {"kept": 5})
+    assert site(lambda: dict(sys._getframe(1).f_locals)) == {}
+    for positions in ((0, 0, 0, 0), ("0",), [0]):
+        with pytest.raises(TypeError):
+            Site([(caller.__code__, {}, 0, positions)])
+
+
+def test_a_site_refuses_a_slot_that_is_no_cell():
+    def caller():
+        shared = 1  # From 3.12 on, a parameter's slot may hold a bare value.
+        return lambda: shared
+
+    fast = dispatcher_of(breaking(abs, Site([(caller.__code__, {}, 0, (0,))])))
+    assert isinstance(fast(5)[3], TypeError)
+
+
+class Reviewing(Handler):
+    first_review = 2
+
+    def __init__(self, *verdicts):
+        self.verdicts, self.seconds = list(verdicts), []
+
+    def review(self, seconds):
+        self.seconds.append(seconds)
+        return self.verdicts.pop(0)
+
+
+def test_a_review_decides_how_the_calls_after_it_run():
+    handler = Reviewing((True, 3), (False, 0), (True, 99))
+    fast = dispatcher_of(Segment(always, lambda x: ("hit", x), None), handler=handler)
+    ways = [fast(1)[0] for _ in range(8)]
+    assert ways == ["hit"] * 2 + ["plain"] * 3 + ["hit"] + ["plain"] * 2
+    assert (fast.hits, fast.fallbacks) == (3, 5)
+    assert handler.seconds[0] == 0 < min(handler.seconds[1:])
+    fast.entry = fast.entry
+    assert fast(1)[0] == "hit"
+
+
+@pytest.mark.parametrize("verdict", [None, (True,), (True, "soon")])
+def test_a_review_must_give_a_verdict_and_a_count(verdict):
+    fast = dispatcher_of(handler=Reviewing(verdict, (True, 9)))
+    fast(1)
+    with pytest.raises(TypeError):
+        fast(1)
+    assert fast(1) == ("plain", 1)

@@ -9,7 +9,7 @@ from graphlift_native import Program
 from graphlift_native import program_format as op
 from graphlift_sources import Source
 
-from .guard import Guard
+from .guard import Difference, Guard, Speller, Words
 from .lowering import Lowering
 
 _LISTED_SOURCES = 6
@@ -41,12 +41,12 @@ class Same(Guard):
     def found(self, values: Sequence[Any]) -> str:
         return "two objects"
 
-    def __str__(self) -> str:
-        return f"{self.source} is {self.other}"
+    def text(self, spell: Speller = str) -> str:
+        return f"{spell(self.source)} is {spell(self.other)}"
 
 
-def _listed(sources: Sequence[Source]) -> str:
-    text = ", ".join(map(str, sources[:_LISTED_SOURCES]))
+def _listed(sources: Sequence[Source], spell: Speller) -> str:
+    text = ", ".join(map(spell, sources[:_LISTED_SOURCES]))
     hidden = len(sources) - _LISTED_SOURCES
     return f"{text} and {hidden} more" if hidden > 0 else text
 
@@ -75,9 +75,20 @@ class _Apart(Guard):
     def emit(self, program: Lowering) -> None:
         program.emit(self._opcode, program.fetch_each(self.sources), len(self.some))
 
-    def __str__(self) -> str:
-        others = f"; also from {_listed(self.others)}" if self.others else ""
-        return f"{self.expected()}: {_listed(self.some)}{others}"
+    def _clash(self, values: Sequence[Any]) -> Words | None:
+        """A clause about the first sources that aren't apart."""
+        raise NotImplementedError
+
+    def found(self, values: Sequence[Any]) -> str:
+        return self.difference(values).as_found(str)
+
+    def difference(self, values: Sequence[Any]) -> Difference:
+        expected, clash = (self.expected(),), self._clash(values)
+        return Difference("aliasing" if clash else "value", expected, clash or expected)
+
+    def text(self, spell: Speller = str) -> str:
+        others = f"; also from {_listed(self.others, spell)}" if self.others else ""
+        return f"{self.expected()}: {_listed(self.some, spell)}{others}"
 
 
 class Distinct(_Apart):
@@ -89,14 +100,14 @@ class Distinct(_Apart):
     def expected(self) -> str:
         return "distinct objects"
 
-    def found(self, values: Sequence[Any]) -> str:
+    def _clash(self, values: Sequence[Any]) -> Words | None:
         seen: dict[int, Source] = {}
         for position, (source, value) in enumerate(zip(self.sources, values, strict=True)):
             if id(value) in seen:
-                return f"that {seen[id(value)]} is {source}"
+                return seen[id(value)], " is ", source
             if position < len(self.some):
                 seen[id(value)] = source
-        return self.expected()
+        return None
 
 
 class NoOverlap(_Apart):
@@ -108,11 +119,11 @@ class NoOverlap(_Apart):
     def expected(self) -> str:
         return "separate memory"
 
-    def found(self, values: Sequence[Any]) -> str:
+    def _clash(self, values: Sequence[Any]) -> Words | None:
         sources = self.sources
         for source, value in zip(sources, values, strict=True):
             if not _separate([value], 1):
-                return f"that {source} is not an array whose memory can be seen"
+                return source, " is not an array whose memory can be seen"
         # The shortest run of the arrays that fails ends in one of a pair that overlaps.
         low, high = 1, len(values)
         while low + 1 < high:
@@ -123,8 +134,8 @@ class NoOverlap(_Apart):
                 high = middle
         for source, value in zip(self.some[:low], values, strict=False):
             if not _separate([value, values[low]], 2):
-                return f"that {source} overlaps {sources[low]}"
-        return self.expected()
+                return source, " overlaps ", sources[low]
+        return None
 
 
 def _separate(arrays: Sequence[object], some: int) -> bool:

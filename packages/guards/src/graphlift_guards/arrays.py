@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import sys
 import types
 import weakref
 from collections.abc import Container, Iterable, Sequence
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 from graphlift_native import program_format as op
 from graphlift_sources import Source, label
 
-from .guard import Guard
+from .guard import Difference, Guard
 from .kinds import referent, show_referent
 from .lowering import Lowering
 
@@ -20,6 +21,8 @@ _DLPACK_COMPLEX = 5
 _DLPACK_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", _DLPACK_COMPLEX: "complex"}
 _DLPACK_BOOL = 6
 _DLPACK_DEVICES = {1: "cpu", 2: "cuda", 8: "metal", 10: "rocm", 14: "oneapi"}
+# DLPack has one code for all the signed ints of at most a byte, and one for the unsigned.
+_SHARED_CODES = {code | 8 << 8 | 1 << 16 for code in (0, 1)}
 _FLAG_NAMES = ("requires_grad", "is_conj", "is_neg")
 _C_READERS = (types.GetSetDescriptorType, types.MethodDescriptorType)
 
@@ -34,11 +37,12 @@ class ArrayDescription(NamedTuple):
     strides: tuple[int, ...]  # In the library's unit. Empty unless they are fixed.
     order: tuple[int, ...]  # Dimensions, innermost first, if it must be dense; or empty.
     unit: int  # The stride of one element.
-    flags: tuple[tuple[str, bool], ...]  # What DLPack leaves out, by the name of a C getter.
+    flags: tuple[tuple[str, bool], ...]  # What DLPack leaves out: see `_flag_check`.
 
     def __str__(self) -> str:
         sizes = ", ".join("?" if size < 0 else str(size) for size in self.sizes)
-        parts = [f"{_dtype_name(self.dtype)}[{sizes}]"]
+        exact = [name.rpartition(".")[2] for name, _ in self.flags if "." in name]
+        parts = [f"{exact[0] if exact else _dtype_name(self.dtype)}[{sizes}]"]
         if self.strides:
             parts.append(f"strides {self.strides}")
         if self.order:
@@ -48,7 +52,7 @@ class ArrayDescription(NamedTuple):
             parts.append(f"on {_DLPACK_DEVICES.get(kind, f'device type {kind}')}:{index}")
         if not self.writeable:
             parts.append("read-only")
-        return ", ".join(parts + [name for name, value in self.flags if value])
+        return ", ".join(parts + [name for name, value in self.flags if value and "." not in name])
 
 
 def _dtype_name(dtype: Any) -> str:
@@ -68,7 +72,7 @@ def _flag_readers(cls: type) -> dict[str, Any]:
     readers = _readers.get(id(cls))
     if readers is None:
         readers = {}
-        for name in _FLAG_NAMES:
+        for name in (*_FLAG_NAMES, "dtype"):
             for owner in cls.__mro__:
                 if type(reader := vars(owner).get(name)) in _C_READERS:
                     readers.setdefault(name, reader)
@@ -82,9 +86,28 @@ def _read_flags(array: object, asked: Container[str]) -> tuple[tuple[str, bool],
     flags = []
     for name, reader in _flag_readers(type(array)).items():
         value = reader(array) if callable(reader) else reader.__get__(array)
-        if value or name in asked:
+        if name == "dtype":
+            if name in asked and _dtype_named(str(value)) is value:
+                flags.append((str(value), True))
+        elif value or name in asked:
             flags.append((name, value))
     return tuple(flags)
+
+
+def _dtype_named(name: str) -> object:
+    module, _, attribute = name.rpartition(".")
+    return getattr(sys.modules.get(module), "__dict__", {}).get(attribute)
+
+
+def _flag_check(cls: type, name: str, value: bool) -> tuple[Any, object]:
+    """A flag's reader, and what it must give. It is named after its reader, or after a dtype."""
+    readers = _flag_readers(cls)
+    reader, wanted = (
+        (readers.get("dtype"), _dtype_named(name)) if "." in name else (readers.get(name), value)
+    )
+    if reader is None or wanted is None:
+        raise ValueError(f"{label(cls)} has no array flag {name!r}")
+    return reader, wanted
 
 
 @functools.lru_cache(maxsize=256)
@@ -130,7 +153,9 @@ def describe_array(array: object, dynamic_dims: Iterable[int] = ()) -> ArrayDesc
         # Public operations negate only the imaginary parts of a complex array, which are never
         # dense beyond one element; so the usual real, dense array is not asked on every call.
         usual = order and not dynamic and math.prod(sizes) > 1
-        asked = ("requires_grad",) if usual else ("requires_grad", "is_neg")
+        asked: tuple[str, ...] = ("requires_grad",) if usual else ("requires_grad", "is_neg")
+        if dtype in _SHARED_CODES:
+            asked += ("dtype",)
         flags = _read_flags(array, _FLAG_NAMES if dtype & 0xFF == _DLPACK_COMPLEX else asked)
     if dynamic:
         sizes = _free_sizes(sizes, dynamic)
@@ -148,9 +173,8 @@ class ArrayMatches(Guard):
         if type(description) is not ArrayDescription:
             description = ArrayDescription(*description)
         self.description = description
-        for name, _ in description.flags:
-            if name not in _flag_readers(cls):
-                raise ValueError(f"{label(cls)} has no array flag {name!r}")
+        for flag in description.flags:
+            _flag_check(cls, *flag)
         self._reference = reference = weakref.ref(cls)
         dtype_class = type(self.description.dtype)  # NumPy's long and longlong compare equal.
         self.key = (ArrayMatches, source, id(reference), dtype_class, self.description)
@@ -171,10 +195,23 @@ class ArrayMatches(Guard):
         cls = self._reference()
         if cls is None:
             return
-        for name, value in flags:
-            reader = _flag_readers(cls)[name]
+        for flag in flags:
+            reader, value = _flag_check(cls, *flag)
             opcode = op.APPLY if callable(reader) else op.FIELD
             program.check_derived(self.source, opcode, reader, value)
+
+    def restrided_dims(self, array: object) -> list[int]:
+        """The dimensions whose strides alone differ, if freeing them would admit both arrays."""
+        old = self.description
+        try:
+            new = describe_array(array)
+        except TypeError:
+            return []
+        if not old.strides or new.sizes != old.sizes or _kind_of_array(old) != _kind_of_array(new):
+            return []
+        if len({_dense_order(one.sizes, one.strides, one.unit) for one in (old, new)}) > 1:
+            return []
+        return [dim for dim, stride in enumerate(old.strides) if stride != new.strides[dim]]
 
     def expected(self) -> str:
         return f"{show_referent(self._reference)} {self.description}"
@@ -187,3 +224,24 @@ class ArrayMatches(Guard):
             return f"{label(kind)} {describe_array(values[0])}"
         except TypeError:
             return f"a {label(kind)} whose metadata can't be read"
+
+    def difference(self, values: Sequence[Any]) -> Difference:
+        """The layout follows from the sizes as a rule, so it is shown only if it alone differs."""
+        whole, kind = super().difference(values), type(values[0])
+        if kind is not self._reference():
+            return whole._replace(aspect="type")
+        try:
+            old, new = self.description, describe_array(values[0])
+        except TypeError:
+            return whole._replace(aspect="metadata")
+        is_same_kind = _kind_of_array(old) == _kind_of_array(new)
+        if is_same_kind and all(a in (b, -1) for a, b in zip(old.sizes, new.sizes, strict=True)):
+            return whole._replace(aspect="metadata")
+        texts = [f"{label(kind)} {one._replace(strides=(), order=())}" for one in (old, new)]
+        return Difference("sizes" if is_same_kind else "metadata", (texts[0],), (texts[1],))
+
+
+def _kind_of_array(array: ArrayDescription) -> tuple[object, ...]:
+    """All but its sizes and layout."""
+    flags = [name for name, value in array.flags if value]
+    return array.dtype, len(array.sizes), array.device, array.writeable, flags

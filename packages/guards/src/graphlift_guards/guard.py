@@ -2,13 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple
 
 from graphlift_sources import Source
 
 from .lowering import Lowering
 from .values import show
+
+Speller = Callable[[Source], str]
+Words = tuple[str | Source, ...]  # Text whose sources are still to be spelled.
+
+
+def joined(words: Words, spell: Speller) -> str:
+    return "".join([word if isinstance(word, str) else spell(word) for word in words])
+
+
+class Difference(NamedTuple):
+    """How a value differs from what a guard expects. `old` and `new` describe only that aspect."""
+
+    aspect: Literal["missing", "type", "sizes", "metadata", "aliasing", "value"]
+    old: Words
+    new: Words
+
+    def texts(self, spell: Speller = str) -> tuple[str, str]:
+        return joined(self.old, spell), joined(self.new, spell)
+
+    def as_found(self, spell: Speller) -> str:
+        """`new`, to follow the word "found"."""
+        return "that " * (self.aspect == "aliasing") + joined(self.new, spell)
 
 
 class Guard:
@@ -43,6 +65,14 @@ class Guard:
         """What it got instead, given the values of `sources`, none of them missing."""
         return show(values[0])
 
+    def difference(self, values: Sequence[Any]) -> Difference:
+        """The same as data."""
+        return Difference("value", (self.expected(),), (self.found(values),))
+
+    def text(self, spell: Speller = str) -> str:
+        """What it assumes, with each source written as `spell(source)`."""
+        return f"{spell(self.source)} is {self.expected()}"
+
     def __hash__(self) -> int:
         return hash(self.key)
 
@@ -50,7 +80,7 @@ class Guard:
         return isinstance(other, Guard) and self.key == other.key
 
     def __str__(self) -> str:
-        return f"{self.source} is {self.expected()}"
+        return self.text()
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self}>"

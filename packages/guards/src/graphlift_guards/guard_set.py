@@ -5,18 +5,19 @@ from __future__ import annotations
 import bisect
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from graphlift_native import Program
 from graphlift_sources import Guarding, Source
 
-from .guard import Guard
+from .guard import Difference, Guard, Speller, Words
 from .kinds import Absent
 from .lowering import Lowering
 from .values import MISSING
 
 _CHECKED = Guarding.CHECKED
+_UNKNOWN = Difference("value", (), ())
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,10 +28,23 @@ class Failure:
     expected: str
     found: str
     origin: object
+    difference: Difference = field(default=_UNKNOWN, kw_only=True, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if self.difference is _UNKNOWN:
+            plain = Difference("value", (self.expected,), (self.found,))
+            object.__setattr__(self, "difference", plain)
+
+    def text(self, spell: Speller = str) -> str:
+        """A sentence, with each source written as `spell(source)`."""
+        names_sources = self.difference.aspect in ("missing", "aliasing")
+        found = self.difference.as_found(spell) if names_sources else self.found
+        guard = self.guard if spell is str else self.guard.text(spell)
+        asker = "" if self.origin is None else f" (asked for by {self.origin})"
+        return f"expected {guard}, found {found}{asker}"
 
     def __str__(self) -> str:
-        asker = "" if self.origin is None else f" (asked for by {self.origin})"
-        return f"expected {self.guard}, found {self.found}{asker}"
+        return self.text()
 
 
 class _Diagnosis(NamedTuple):
@@ -68,7 +82,7 @@ class GuardSet:
 
     def origin(self, guard: Guard) -> object:
         """What was given when the guard was first added."""
-        return self._origins.get(id(self._guards[guard.key]))
+        return self._origins.get(id(self._guards.get(guard.key, guard)))
 
     def __iter__(self) -> Iterator[Guard]:
         return iter(self._guards.values())
@@ -106,8 +120,7 @@ class GuardSet:
         for position, values in program.diagnose(slots, sys.maxsize if limit is None else limit):
             guard = guards[bisect.bisect_right(ends, position)]
             if not failures or failures[-1].guard is not guard:
-                found = _found(guard, values)
-                failures.append(Failure(guard, guard.expected(), found, self.origin(guard)))
+                failures.append(_failure(guard, values, self.origin(guard)))
         return failures
 
     def _prepare_diagnosis(self) -> _Diagnosis:
@@ -120,19 +133,29 @@ class GuardSet:
         return self._diagnosis
 
 
-def _found(guard: Guard, values: Sequence[Any]) -> str:
+def _failure(guard: Guard, values: Sequence[Any], origin: object) -> Failure:
+    expected = guard.expected()
+    if (missing := _missing(guard, values)) is None:
+        difference, found = guard.difference(values), guard.found(values)
+    else:
+        difference = Difference("missing", (expected,), missing)
+        found = difference.as_found(str)
+    return Failure(guard, expected, found, origin, difference=difference)
+
+
+def _missing(guard: Guard, values: Sequence[Any]) -> Words | None:
     if type(guard) is Absent and values[0] is MISSING:
         for base, value in zip(guard.source.inputs, values[1:], strict=True):
             if value is MISSING:
-                return f"no {base}"
-        return "an error"
+                return "no ", base
+        return ("an error",)
     if len(values) > 1:
         for source, value in zip(guard.sources, values, strict=False):
             if value is MISSING:
-                return f"no {source}"
+                return "no ", source
     elif values[0] is MISSING:
-        return "nothing"
-    return guard.found(values)
+        return ("nothing",)
+    return None
 
 
 def _refuse_temporaries(guard: Guard) -> None:

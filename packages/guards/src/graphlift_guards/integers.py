@@ -1,4 +1,8 @@
-"""Integer expressions in sympy, with Python's floor division and modulo."""
+"""Integer expressions in sympy, with Python's floor division and modulo.
+
+An expression is *expanded* if it is a sum of products, with no sum among their factors. What is
+built here from expanded operands is expanded, so sympy's own `expand`, which is slow, isn't needed.
+"""
 
 from __future__ import annotations
 
@@ -13,14 +17,19 @@ import sympy
 Expression = Any  # an int, or a sympy expression over integer symbols
 Interval = tuple[float, float]  # ints, or infinities
 
+_LARGEST_BOUND = 2**128  # Bounds beyond it are loosened, or squaring them would fill the memory.
+
 
 def _split(numerator: Any, divisor: Any) -> tuple[Any, Any]:
     """`whole` and `rest`, such that `numerator == whole * divisor + rest`."""
     whole, rest = [], []
-    for term in sympy.Add.make_args(sympy.expand(numerator)):
-        quotient = term / divisor
-        if _is_integer(quotient):
-            whole.append(quotient)
+    for term in terms(numerator):
+        if divisor.is_Integer:
+            divides = int(term.as_coeff_Mul()[0]) % int(divisor) == 0
+        else:
+            divides = not divisor.is_Add and _is_integer(term / divisor)
+        if divides:
+            whole.append(term / divisor)
         elif term.is_Integer and divisor.is_Integer:
             whole.append(sympy.Integer(int(term) // int(divisor)))
             rest.append(sympy.Integer(int(term) % int(divisor)))
@@ -43,25 +52,25 @@ class FloorDiv(sympy.Function):  # type: ignore[misc]
 
     @classmethod
     def eval(cls, numerator: Any, divisor: Any) -> Any:
-        if divisor.is_zero:
+        if divisor == 0:
             raise ZeroDivisionError("integer division by zero")
         if numerator.is_Integer and divisor.is_Integer:
             return sympy.Integer(int(numerator) // int(divisor))
-        if sympy.expand(numerator - divisor) == 0:
+        if numerator == divisor:
             return sympy.Integer(1)
         whole, rest = _split(numerator, divisor)
         if whole != 0:
             return whole + cls(rest, divisor)
         if rest == 0:
             return rest
-        if divisor.is_Add:
+        if divisor.is_Add and rest.is_Add and divisor.free_symbols <= rest.free_symbols:
             quotient = sympy.expand(sympy.cancel(rest / divisor))
-            if all(map(_is_integer, _terms(quotient))):
+            if all(map(_is_integer, terms(quotient))):
                 return quotient
         if type(numerator) is cls and divisor.is_Integer and divisor > 0:
             return cls(numerator.args[0], numerator.args[1] * divisor)
-        shared = math.gcd(*[int(part.as_coeff_Mul()[0]) for part in _terms(rest, divisor)])
-        return cls(sympy.expand(rest / shared), divisor / shared) if shared > 1 else None
+        shared = math.gcd(*[int(part.as_coeff_Mul()[0]) for part in terms(rest, divisor)])
+        return cls(rest / shared, divisor / shared) if shared > 1 else None
 
     def _sympystr(self, printer: Any) -> str:
         return f"({_operand(printer, self.args[0])}//{_operand(printer, self.args[1])})"
@@ -74,7 +83,7 @@ class Mod(sympy.Function):  # type: ignore[misc]
 
     @classmethod
     def eval(cls, numerator: Any, divisor: Any) -> Any:
-        if divisor.is_zero:
+        if divisor == 0:
             raise ZeroDivisionError("integer modulo by zero")
         if numerator.is_Integer and divisor.is_Integer:
             return sympy.Integer(int(numerator) % int(divisor))
@@ -87,8 +96,32 @@ class Mod(sympy.Function):  # type: ignore[misc]
         return f"({_operand(printer, self.args[0])} % {_operand(printer, self.args[1])})"
 
 
-def _terms(*sums: Any) -> list[Any]:
+def terms(*sums: Any) -> list[Any]:
     return [term for each in sums for term in sympy.Add.make_args(each)]
+
+
+def _product(left: Any, right: Any) -> Any:
+    return sympy.Add(*[one * other for one in terms(left) for other in terms(right)])
+
+
+BUILDERS: dict[Any, Callable[[Any, Any], Any]] = {
+    operator.add: operator.add,
+    operator.sub: operator.sub,
+    operator.mul: _product,
+    operator.floordiv: FloorDiv,
+    operator.mod: Mod,
+    min: sympy.Min,
+    max: sympy.Max,
+}
+
+
+def size_of(expression: Any) -> int:
+    """How many symbols and divisions it has when it is written out, with powers as products."""
+    if expression.is_Atom:
+        return int(expression.is_Symbol)
+    if expression.is_Pow:
+        return size_of(expression.base) * int(expression.exp)
+    return sum(map(size_of, expression.args)) + (not (expression.is_Add or expression.is_Mul))
 
 
 def _operand(printer: Any, part: Any) -> str:
@@ -135,9 +168,24 @@ def interval(expression: Expression, ranges: Mapping[Any, Interval]) -> Interval
     """Bounds that hold for all values in the symbols' ranges. They needn't be the tightest."""
 
     def leaf(part: Any) -> Interval:
-        return (part, part) if isinstance(part, int) else ranges[part]
+        return _loosened((part, part) if isinstance(part, int) else ranges[part])
 
-    return reduce_expression(expression, leaf, _combine)  # type: ignore[no-any-return]
+    def combine(operation: Callable[[Any, Any], Any], left: Interval, right: Interval) -> Interval:
+        return _loosened(_combine(operation, left, right))
+
+    if type(expression) is int:
+        return expression, expression
+    return reduce_expression(expression, leaf, combine)  # type: ignore[no-any-return]
+
+
+def _loosened(bounds: Interval) -> Interval:
+    low, high = bounds
+    if low >= -_LARGEST_BOUND and high <= _LARGEST_BOUND:
+        return bounds
+    return (
+        -math.inf if low < -_LARGEST_BOUND else min(low, _LARGEST_BOUND),
+        math.inf if high > _LARGEST_BOUND else max(high, -_LARGEST_BOUND),
+    )
 
 
 def _combine(operation: Callable[[Any, Any], Any], left: Interval, right: Interval) -> Interval:

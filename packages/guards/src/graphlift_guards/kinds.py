@@ -12,11 +12,12 @@ from typing import Any
 from graphlift_native import program_format as op
 from graphlift_sources import Source, attribute, computed, dict_keys, is_index, label, local
 
-from .guard import Guard
+from .guard import Difference, Guard, Speller
 from .lowering import Lowering
 from .values import show, value_identity
 
 _SIZED: tuple[Any, ...] = (list, tuple, dict, set, frozenset, collections.deque, str, bytes)
+_KEYED = (dict, set, frozenset)
 _KEYS_OF_SLOT = dict_keys(local("mapping", 0))
 
 
@@ -65,8 +66,11 @@ class TypeIs(Guard):
     def found(self, values: Sequence[Any]) -> str:
         return label(type(values[0]))
 
-    def __str__(self) -> str:
-        return f"type({self.source}) is {self.expected()}"
+    def difference(self, values: Sequence[Any]) -> Difference:
+        return super().difference(values)._replace(aspect="type")
+
+    def text(self, spell: Speller = str) -> str:
+        return f"type({spell(self.source)}) is {self.expected()}"
 
 
 class Is(Guard):
@@ -116,8 +120,8 @@ class Equals(Guard):
     def expected(self) -> str:
         return show(self.value)
 
-    def __str__(self) -> str:
-        return f"{self.source} == {self.expected()}"
+    def text(self, spell: Speller = str) -> str:
+        return f"{spell(self.source)} == {self.expected()}"
 
 
 class Length(Guard):
@@ -147,8 +151,8 @@ class Length(Guard):
                 return f"length {base.__len__(values[0])}"
         return _show_type(values[0])
 
-    def __str__(self) -> str:
-        return f"len({self.source}) == {self.length}"
+    def text(self, spell: Speller = str) -> str:
+        return f"len({spell(self.source)}) == {self.length}"
 
 
 def _is_nested(key: Any) -> bool:
@@ -195,8 +199,8 @@ class Keys(Guard):
                 return f"key {show(key)} at position {position} instead of {show(wanted)}"
         return f"{len(keys)} keys instead of {len(self.keys)}"
 
-    def __str__(self) -> str:
-        return f"{self.source} has {self.expected()}"
+    def text(self, spell: Speller = str) -> str:
+        return f"{spell(self.source)} has {self.expected()}"
 
 
 def _key_identity(key: object) -> object:
@@ -239,13 +243,20 @@ class Contains(Guard):
         return "the key" if self.present else "no such key"
 
     def found(self, values: Sequence[Any]) -> str:
-        if not issubclass(type(values[0]), (dict, set, frozenset)):
+        if not issubclass(type(values[0]), _KEYED):
             return _show_type(values[0])
         return "no such key" if self.present else "the key"
 
-    def __str__(self) -> str:
+    def difference(self, values: Sequence[Any]) -> Difference:
+        if not issubclass(type(values[0]), _KEYED):
+            return super().difference(values)._replace(aspect="type")
         member = self.member if type(self.member) is Source else show(self.member)
-        return f"{member} {'in' if self.present else 'not in'} {self.source}"
+        states = ("lacking ", member), ("having ", member)
+        return Difference("value", states[self.present], states[not self.present])
+
+    def text(self, spell: Speller = str) -> str:
+        member = spell(self.member) if type(self.member) is Source else show(self.member)
+        return f"{member} {'in' if self.present else 'not in'} {spell(self.source)}"
 
 
 class Present(Guard):
@@ -266,8 +277,8 @@ class Present(Guard):
     def expected(self) -> str:
         return "a value"
 
-    def __str__(self) -> str:
-        return f"{self.source} exists"
+    def text(self, spell: Speller = str) -> str:
+        return f"{spell(self.source)} exists"
 
 
 class Absent(Guard):
@@ -288,8 +299,8 @@ class Absent(Guard):
     def expected(self) -> str:
         return "nothing"
 
-    def __str__(self) -> str:
-        return f"{self.source} does not exist"
+    def text(self, spell: Speller = str) -> str:
+        return f"{spell(self.source)} does not exist"
 
 
 def has_attribute(source: Source, name: str, present: bool = True) -> Guard:
@@ -315,8 +326,8 @@ class Holds(Guard):
     def expected(self) -> str:
         return "True"
 
-    def __str__(self) -> str:
-        return str(self.source)
+    def text(self, spell: Speller = str) -> str:
+        return spell(self.source)
 
 
 def predicate(function: Callable[..., object], *sources: Source) -> Guard:

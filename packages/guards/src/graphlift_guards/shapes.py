@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import sympy
@@ -12,7 +13,18 @@ import sympy
 from graphlift_sources import Source, computed, constant
 
 from .guard import Guard
-from .integers import Expression, FloorDiv, Interval, Mod, evaluate, interval, reduce_expression
+from .integers import (
+    BUILDERS,
+    Expression,
+    FloorDiv,
+    Interval,
+    Mod,
+    evaluate,
+    interval,
+    reduce_expression,
+    size_of,
+    terms,
+)
 from .kinds import Equals
 
 Comparison = Callable[[Any, Any], Any]
@@ -24,7 +36,13 @@ _RELATIONS: dict[str, Comparison] = {
     ">": operator.gt,
     ">=": operator.ge,
 }
-_ARITHMETIC: dict[Any, Any] = {operator.floordiv: FloorDiv, operator.mod: Mod}
+_DIVISIONS = (operator.floordiv, operator.mod)
+# The budgets, which bound the work of each call.
+_EXPRESSION_SIZE = 24  # as `size_of` counts; a larger expression becomes a symbol
+_DEPENDENTS = 8  # replacements that mention a symbol, past which only a constant replaces it
+_KNOWLEDGE = (
+    "sources _symbols _hints _ranges _ages _replacements _abbreviations _zeros _facts"
+).split()
 
 
 class ShapeEnv:
@@ -34,8 +52,13 @@ class ShapeEnv:
     that the ranges don't settle is answered from the hints, and the answer becomes a guard. Guards
     are integer expressions over sources, so checking them needs no sympy.
 
+    An expression that outgrows a budget is *abbreviated*: it becomes a new symbol, whose source
+    computes it. That keeps its value and its range. Whatever else followed from its form then takes
+    a guard.
+
     `on_guard(guard)` is told of each new guard, and `on_fixed(symbol)` of each symbol that is left
-    with one possible value.
+    with one possible value. While `keeps_free(source)` is set, `specialise` refuses whatever
+    depends on a source for which it is true.
     """
 
     def __init__(
@@ -44,15 +67,28 @@ class ShapeEnv:
         on_fixed: Callable[[Any], object] | None = None,
     ) -> None:
         self.on_guard, self.on_fixed = on_guard, on_fixed
+        self.keeps_free: Callable[[Source], bool] | None = None
         self.guards: list[Guard] = []
         self.sources: dict[Any, Source | None] = {}  # by symbol
         self._symbols: dict[Source, Any] = {}
         self._hints: dict[Any, int] = {}
         self._ranges: dict[Any, Interval] = {}
-        self._replacements: dict[Any, Any] = {}
-        self._zeros: set[Any] = set()  # expressions that are known to be zero
+        self._ages: dict[Any, int] = {}
+        self._replacements: dict[Any, Expression] = {}  # No value mentions a replaced symbol.
+        self._dependents: dict[Any, dict[Any, None]] = {}  # whose replacements mention a symbol
+        self._abbreviations: dict[Any, Any] = {}  # by expression
+        self._zeros: dict[Mod, None] = {}  # remainders that are known to be zero
         self._facts: dict[tuple[str, Any], bool] = {}  # ("==" or ">=", an expression against 0)
-        self._memo: dict[Any, Any] = {}
+        self._decisions: dict[tuple[Comparison, Expression, Expression], bool] = {}
+        self._simplest: dict[Any, Expression] = {}  # until the next equality
+
+    def detached(self) -> ShapeEnv:
+        """A copy that knows what this one does, and has no guards and no callbacks."""
+        other = ShapeEnv()
+        for name in _KNOWLEDGE:
+            setattr(other, name, dict(getattr(self, name)))
+        other._dependents = {key: dict(each) for key, each in self._dependents.items()}
+        return other
 
     def symbol(
         self,
@@ -76,6 +112,7 @@ class ShapeEnv:
         if symbol in self.sources:
             raise ValueError(f"there is a symbol named {symbol} already")
         self.sources[symbol], self._hints[symbol], self._ranges[symbol] = source, hint, bounds
+        self._ages[symbol] = len(self._ages)
         if source is not None:
             self._symbols[source] = symbol
         return symbol
@@ -83,9 +120,9 @@ class ShapeEnv:
     def hint(self, expression: Expression) -> int:
         if type(expression) is int:
             return expression
-        found = self._memo.get(("hint", expression))
+        found = self._hints.get(expression)
         if found is None:
-            found = self._memo["hint", expression] = evaluate(expression, self._hints)
+            found = self._hints[expression] = evaluate(expression, self._hints)
         return found
 
     def bounds(self, expression: Expression) -> tuple[int | None, int | None]:
@@ -97,11 +134,11 @@ class ShapeEnv:
         """The same value, by every equality that is known. A constant comes back as an int."""
         if type(expression) is int:
             return expression
-        found = self._memo.get(expression)
+        found = self._simplest.get(expression)
         if found is None:
-            found = sympy.expand(sympy.sympify(expression).xreplace(self._replacements))
-            found = self._cancel_divisions(found) if self._zeros else found
-            found = self._memo[expression] = int(found) if found.is_Integer else found
+            whole = sympy.sympify(expression, strict=True)
+            found = reduce_expression(whole, self._replaced, self._combine)
+            self._simplest[expression] = found
         return found
 
     def apply(
@@ -110,13 +147,9 @@ class ShapeEnv:
         """`operator.add`, `sub`, `mul`, `floordiv` or `mod`, simplified. A divisor gets a guard."""
         if type(left) is int and type(right) is int:
             return operation(left, right)
-        key = operation, left, right
-        if key not in self._memo:
-            if operation in _ARITHMETIC and self.decide(operator.eq, right, 0):
-                raise ZeroDivisionError("integer division or modulo by zero")
-            build = _ARITHMETIC.get(operation, operation)
-            self._memo[key] = self.simplify(build(self.simplify(left), self.simplify(right)))
-        return self._memo[key]
+        if operation in _DIVISIONS and self.decide(operator.eq, right, 0):
+            raise ZeroDivisionError("integer division or modulo by zero")
+        return self._combine(operation, self.simplify(left), self.simplify(right))
 
     def known(self, compare: Comparison, left: Expression, right: Expression) -> bool | None:
         """The comparison's result if what is known settles it, otherwise None. It adds no guard."""
@@ -135,21 +168,48 @@ class ShapeEnv:
         if type(left) is int and type(right) is int:
             return compare(left, right)  # type: ignore[no-any-return]
         key = compare, left, right
-        answer = self._memo.get(key)
+        answer = self._decisions.get(key)
         if answer is None:
             answer = self.known(compare, left, right)
         if answer is None:
             answer = compare(self.hint(left), self.hint(right))
             self._guard(compare, self.simplify(left), self.simplify(right), answer)
             self.assume(compare, left, right, answer)
-        self._memo[key] = answer
+        self._decisions[key] = answer
         return answer
 
     def specialise(self, expression: Expression) -> int:
         """Its hint, guarded."""
+        if not self.may_specialise(expression):
+            raise ValueError(f"{expression} must stay free")
         value = self.hint(expression)
         self.decide(operator.eq, expression, value)
         return value
+
+    def may_specialise(self, expression: Expression) -> bool:
+        if self.keeps_free is None or type(simplest := self.simplify(expression)) is int:
+            return True
+        sources = map(self.sources.get, simplest.free_symbols)
+        return not any(source is None or self.keeps_free(source) for source in sources)
+
+    def evaluate(self, expression: Expression, values: Mapping[Any, Any]) -> Any:
+        """What it is if each symbol has the value given, which may be another system's integer."""
+        return evaluate(self.simplify(expression), values)
+
+    def derive(self, formula: Any) -> Expression:
+        """A symbol for an int that isn't integer arithmetic, such as a rounded quotient.
+
+        A formula is an expression, a float, or `(function, *formulas)` with a pure C function.
+        """
+        return self.symbol(*self._computed(formula))
+
+    def _computed(self, formula: Any) -> tuple[Source, Any]:
+        if type(formula) is float:
+            return constant(formula), formula
+        if type(formula) is not tuple:
+            return self.source_of(formula), self.hint(formula)
+        parts, values = zip(*map(self._computed, formula[1:]), strict=True)
+        return computed(formula[0], *parts), formula[0](*values)
 
     def require(self, relation: Any) -> None:
         """Guard a sympy relation, or a conjunction of them, that the hints satisfy."""
@@ -158,7 +218,7 @@ class ShapeEnv:
         if isinstance(relation, sympy.And | sympy.Or):
             parts = relation.args
             if isinstance(relation, sympy.Or):
-                parts = [part for part in parts if part.subs(self._hints) is sympy.true][:1]
+                parts = [part for part in parts if part.xreplace(self._hints) == sympy.true][:1]
             for part in parts or [sympy.false]:
                 self.require(part)
             return
@@ -175,7 +235,6 @@ class ShapeEnv:
         holds = answer != negate
         if type(difference) is int:
             return
-        self._memo.clear()
         if kind == ">=":
             difference = difference if holds else -difference - 1
             self._facts[">=", difference], self._facts[">=", -difference - 1] = True, False
@@ -190,6 +249,52 @@ class ShapeEnv:
     def source_of(self, expression: Expression) -> Source:
         """A source that computes it with Python's own integers."""
         return reduce_expression(expression, self._leaf_source, computed)  # type: ignore[no-any-return]
+
+    def _replaced(self, leaf: Any) -> Expression:
+        return self._replacements.get(leaf, leaf)
+
+    def _combine(
+        self, operation: Callable[[Any, Any], Any], left: Expression, right: Expression
+    ) -> Expression:
+        """One operation on simplified operands. They are within the budget, as its result is."""
+        if type(left) is int and type(right) is int:
+            return operation(left, right)
+        key = operation, left, right
+        found = self._simplest.get(key)
+        if found is None:
+            found = self._build(operation, sympy.sympify(left), sympy.sympify(right))
+            if self._zeros:
+                found = sympy.Add(*map(self._cancel_division, terms(found)))
+            if size_of(found) > _EXPRESSION_SIZE:
+                found = self._abbreviate(found)
+            found = self._simplest[key] = _plain(found)
+            if type(found) is not int:
+                self._simplest[found] = found
+        return found
+
+    def _build(self, operation: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
+        if operation is operator.pow and right.is_Integer and 0 <= right <= _EXPRESSION_SIZE:
+            multiply = functools.partial(self._combine, operator.mul)
+            return sympy.sympify(functools.reduce(multiply, [_plain(left)] * int(right), 1))
+        if operation is operator.pow:
+            return self._abbreviate(sympy.Pow(left, right, evaluate=False), is_bounded=False)
+        if operation is operator.mul and len(terms(left)) * len(terms(right)) > _EXPRESSION_SIZE:
+            return self._abbreviate(sympy.Mul(left, right, evaluate=False))
+        return BUILDERS[operation](left, right)
+
+    def _abbreviate(self, expression: Any, is_bounded: bool = True) -> Any:
+        symbol = self._abbreviations.get(expression)
+        if symbol is None:
+            bounds = interval(expression, self._ranges) if is_bounded else (-math.inf, math.inf)
+            source = self.source_of(expression) if self._is_guardable(expression) else None
+            hint = 0 if source is None else self.hint(expression)
+            symbol = self._abbreviations[expression] = self.symbol(source, hint)
+            low, high = self._ranges[symbol]
+            self._ranges[symbol] = max(low, bounds[0]), min(high, bounds[1])
+        return sympy.sympify(self._replaced(symbol))
+
+    def _is_guardable(self, expression: Any) -> bool:
+        return all(self.sources[symbol] is not None for symbol in expression.free_symbols)
 
     def _leaf_source(self, leaf: Any) -> Source:
         source = constant(leaf) if isinstance(leaf, int) else self.sources[leaf]
@@ -221,7 +326,8 @@ class ShapeEnv:
             raise ValueError(f"{compare!r} is not a comparison from the operator module")
         kind = "==" if compare in (operator.eq, operator.ne) else ">="
         negate = compare in (operator.ne, operator.lt, operator.gt)
-        return kind, self.simplify(left - right), negate
+        difference = self.simplify(left) - self.simplify(right)
+        return kind, _plain(difference), negate
 
     def _linear(self, expression: Any) -> tuple[Any, int, int] | None:
         """(symbol, a, b) if it is `a * symbol + b`."""
@@ -246,48 +352,55 @@ class ShapeEnv:
     def _restrict(self, symbol: Any, low: float, high: float) -> None:
         self._ranges[symbol] = low, high
         if low == high:
-            self._replace(symbol, sympy.Integer(low))
+            self._replace(symbol, int(low))
 
     def _equate(self, zero: Any) -> None:
         if (linear := self._linear(zero)) is not None:
             symbol, factor, offset = linear
             self._restrict(symbol, -offset // factor, -offset // factor)
             return
-        self._zeros.add(zero)
-        for symbol in reversed(
-            self.sources
-        ):  # The newest goes, and the names that came first stay.
+        if type(zero) is Mod:
+            self._zeros[zero] = None
+            self._simplest.clear()
+        # The newest goes, and the names that came first stay.
+        for symbol in sorted(zero.free_symbols, key=self._ages.__getitem__, reverse=True):
             factor = zero.coeff(symbol)
-            rest = sympy.expand(zero - factor * symbol)
-            guardable = self.sources[symbol] is None or all(
-                map(self.sources.get, rest.free_symbols)
-            )
-            if factor in (1, -1) and symbol not in rest.free_symbols and guardable:
-                value, (low, high) = -factor * rest, self._ranges[symbol]
-                self._replace(symbol, value)
-                for bound, sign in ((low, 1), (high, -1)):
+            if factor not in (1, -1) or len(self._dependents.get(symbol, ())) > _DEPENDENTS:
+                continue
+            rest = symbol - factor * zero
+            if symbol in rest.free_symbols or size_of(rest) > _EXPRESSION_SIZE:
+                continue
+            if self.sources[symbol] is None or self._is_guardable(rest):
+                low, high = self._ranges[symbol]
+                self._replace(symbol, _plain(rest))
+                for compare, bound in ((operator.ge, low), (operator.le, high)):
                     if abs(bound) != math.inf:
-                        self.assume(operator.ge, sign * (value - int(bound)), 0)
+                        self.assume(compare, rest, int(bound))
                 return
 
-    def _replace(self, symbol: Any, value: Any) -> None:
-        change = {symbol: value}
-        self._replacements = {old: new.xreplace(change) for old, new in self._replacements.items()}
+    def _replace(self, symbol: Any, value: Expression) -> None:
         self._replacements[symbol] = value
-        self._memo.clear()
-        for old, new in self._replacements.items():
-            if self.on_fixed is not None and sympy.expand(new).is_Integer:
+        self._simplest.clear()
+        for old in (symbol, *self._dependents.pop(symbol, ())):
+            new = self._replacements[old] = self.simplify(self._replacements[old])
+            if type(new) is not int:
+                for part in new.free_symbols:
+                    self._dependents.setdefault(part, {})[old] = None
+            elif self.on_fixed is not None:
                 self.on_fixed(old)
+        self._simplest.clear()
 
-    def _cancel_divisions(self, expression: Any) -> Any:
+    def _cancel_division(self, term: Any) -> Any:
         """Where `a % b` is known to be zero, so it is, and `b * (a // b)` is `a`."""
-        expression = expression.xreplace({z: sympy.S.Zero for z in self._zeros if type(z) is Mod})
-        terms = []
-        for term in sympy.Add.make_args(expression):
-            for factor in sympy.Mul.make_args(term):
-                if type(factor) is FloorDiv and Mod(*factor.args) in self._zeros:
-                    rest = term / factor
-                    if Mod(rest, factor.args[1]) == 0:
-                        term = FloorDiv(rest, factor.args[1]) * factor.args[0]
-            terms.append(term)
-        return sympy.expand(sympy.Add(*terms))
+        for factor in sympy.Mul.make_args(term):
+            if factor in self._zeros:
+                return sympy.S.Zero
+            if type(factor) is FloorDiv and Mod(*factor.args) in self._zeros:
+                (numerator, divisor), rest = factor.args, term / factor
+                if Mod(rest, divisor) == 0:
+                    return BUILDERS[operator.mul](FloorDiv(rest, divisor), numerator)
+        return term
+
+
+def _plain(expression: Expression) -> Expression:
+    return expression if type(expression) is int or not expression.is_Integer else int(expression)

@@ -1,6 +1,7 @@
 // The Python face of guard programs: the Program type and the program_format namespace.
 #include "arrays.h"
 #include "blocks.h"
+#include "once.h"
 #include "run.h"
 #include "stack.h"
 #include "values.h"
@@ -177,7 +178,7 @@ void define_format(nb::module_ format) {
 } // namespace
 } // namespace graphlift
 
-NB_MODULE(_program, module) {
+static void fill(nanobind::module_ module) {
     using namespace graphlift;
     if (!values_init() || !arrays_init())
         throw nb::python_error();
@@ -185,3 +186,5 @@ NB_MODULE(_program, module) {
     module.attr("Program") = checked(PyType_FromSpec(&program_spec));
     define_format(module.def_submodule("program_format", "The opcodes of guard programs."));
 }
+
+GRAPHLIFT_MODULE(_program, fill)

@@ -22,13 +22,20 @@ struct Dispatcher {
     PyObject *handler;
     Py_ssize_t hits;
     Py_ssize_t fallbacks;
+    Py_ssize_t countdown; // work that is left until the handler's next review
+    double seconds;       // that the call of the last review took
+    bool is_plain;        // the last review's verdict
+    bool is_timing;       // whether the call of a review is under way
+    bool knows_of_hook;   // whether the handler has been told of one
     PyObject *dict;
     PyObject *weak_references;
 };
 
 struct {
-    PyObject *missed, *failed, *raised, *code_changed;
+    PyObject *missed, *failed, *raised, *code_changed, *review, *first_review, *hooked;
 } method_names;
+
+constexpr Py_ssize_t work_of_miss = 32; // A hit, or a plain call, is one.
 
 // ---- One call ----------------------------------------------------------------------------------
 
@@ -111,9 +118,11 @@ class Call {
             return {};
         if (!match.segment) {
             missed_closed_entry |= as<Entry>(entry)->closed;
+            dispatcher_->countdown -= work_of_miss;
             return ask(method_names.missed, entry, Ref());
         }
         dispatcher_->hits++;
+        dispatcher_->countdown--;
         auto *segment = as<Segment>(match.segment.ptr());
         Ref runner = borrow(segment->runner);
         Step step = {borrow(segment->exit), Ref()};
@@ -188,8 +197,9 @@ class Call {
         PythonLevel level(thread_);
         if (!level)
             return {};
-        Ref result = site == Py_None ? steal(PyObject_Call(fn, args, kwargs))
-                                     : site_call(site, fn, args, kwargs);
+        Ref result = site == Py_None
+                         ? steal(PyObject_Call(fn, args, kwargs))
+                         : site_call(site, {slots.data(), slots.size()}, fn, args, kwargs);
         // As in CPython, a signal that came during a call is handled as a part of it.
         return result && PyErr_CheckSignals() == 0 ? std::move(result) : Ref();
     }
@@ -230,6 +240,8 @@ PyObject *call_plainly(PyObject *function, const Arguments &arguments, Slots &sc
     return PyObject_Vectorcall(function, scratch.data(), count, arguments.names);
 }
 
+bool restart_reviews(Dispatcher *self);
+
 // Replaces the entry if the function has been given other code.
 bool follow_code(Dispatcher *self) {
     while (PyFunction_GET_CODE(self->function) != self->code) {
@@ -240,6 +252,8 @@ bool follow_code(Dispatcher *self) {
             return false;
         Ref old[] = {steal(std::exchange(self->code, code.release().ptr())),
                      steal(std::exchange(self->entry, entry.release().ptr()))};
+        if (!restart_reviews(self))
+            return false;
     }
     return true;
 }
@@ -271,23 +285,17 @@ Ref finish_and_settle(Call &call, const Ref &entry, Match match) {
     return result;
 }
 
-PyObject *dispatch(PyObject *object, PyObject *const *args, size_t flags, PyObject *names) {
-    auto *self = as<Dispatcher>(object);
-    PyThreadState *thread = PyThreadState_Get();
-    NativeCall native(thread, NativeCall::begins);
-    if (!native || !expect_initialized(object, self->function))
-        return nullptr;
-    bool plain = is_traced(thread) || is_followed(self->code);
-    if (!plain && !follow_code(self))
-        return nullptr;
+PyObject *run(Dispatcher *self, PyThreadState *thread, bool plain, PyObject *const *args,
+              size_t flags, PyObject *names) {
     Ref function = borrow(self->function), code = borrow(self->code);
     Ref prefix = borrow(self->prefix), entry = borrow(self->entry);
     auto *first = as<Entry>(entry.ptr());
     Arguments arguments = {
         values_of(prefix.ptr()), {args, size_t(PyVectorcall_NARGS(flags))}, names};
-    if (first->resting && !plain) {
-        first->resting--;
+    if ((first->resting || self->is_plain) && !plain) {
+        first->resting -= first->resting > 0;
         self->fallbacks++;
+        self->countdown--;
         plain = true;
     }
 
@@ -303,8 +311,84 @@ PyObject *dispatch(PyObject *object, PyObject *const *args, size_t flags, PyObje
             return finish_and_settle(call, entry, std::move(match)).release().ptr();
         count_miss(first);
         self->fallbacks++;
+        self->countdown--;
     }
     return call_plainly(function.ptr(), arguments, call.slots);
+}
+
+// ---- Reviews: the handler times calls both ways, and chooses ------------------------------------
+
+bool set_countdown(Dispatcher *self, PyObject *work) {
+    Py_ssize_t count = PyLong_AsSsize_t(work);
+    if (count == -1 && PyErr_Occurred())
+        return false;
+    self->countdown = std::max<Py_ssize_t>(count, 0);
+    return true;
+}
+
+bool restart_reviews(Dispatcher *self) {
+    self->countdown = PY_SSIZE_T_MAX;
+    self->is_plain = false;
+    Ref handler = borrow(self->handler);
+    if (!handler || !PyObject_HasAttr(handler.ptr(), method_names.first_review))
+        return true;
+    Ref work = steal(PyObject_GetAttr(handler.ptr(), method_names.first_review));
+    return work && set_countdown(self, work.ptr());
+}
+
+bool review(Dispatcher *self) {
+    Ref handler = borrow(self->handler), seconds = steal(PyFloat_FromDouble(self->seconds));
+    if (!seconds)
+        return false;
+    Ref verdict =
+        steal(PyObject_CallMethodOneArg(handler.ptr(), method_names.review, seconds.ptr()));
+    if (!verdict || !expect(PyTuple_Check(verdict.ptr()) && PyTuple_GET_SIZE(verdict.ptr()) == 2,
+                            "the result of handler.review()", "a pair", verdict.ptr()))
+        return false;
+    self->is_plain = values_of(verdict.ptr())[0] == Py_True;
+    return set_countdown(self, values_of(verdict.ptr())[1]);
+}
+
+PyObject *run_timed(Dispatcher *self, PyThreadState *thread, PyObject *const *args, size_t flags,
+                    PyObject *names) {
+    self->is_timing = true;
+    PyObject *result = nullptr;
+    if (review(self)) {
+        Clock::time_point start = Clock::now();
+        result = run(self, thread, false, args, flags, names);
+        self->seconds = std::chrono::duration<double>(Clock::now() - start).count();
+    }
+    self->is_timing = false;
+    return result;
+}
+
+// Calls handler.hooked(), if there is one, until it has returned once.
+bool tell_of_hook(Dispatcher *self, PyThreadState *thread) {
+    Ref handler = borrow(self->handler);
+    if (self->knows_of_hook || !is_hooked(thread) ||
+        !PyObject_HasAttr(handler.ptr(), method_names.hooked))
+        return true;
+    self->knows_of_hook =
+        bool(steal(PyObject_CallMethodNoArgs(handler.ptr(), method_names.hooked)));
+    return self->knows_of_hook;
+}
+
+PyObject *dispatch(PyObject *object, PyObject *const *args, size_t flags, PyObject *names) {
+    auto *self = as<Dispatcher>(object);
+    PyThreadState *thread = PyThreadState_Get();
+    NativeCall native(thread, NativeCall::begins);
+    if (!native || !expect_initialized(object, self->function))
+        return nullptr;
+    bool plain = is_traced(thread) || is_followed(self->code);
+    if (plain) {
+        if (HookPause pause(thread); pause.callback && !is_hooked(thread))
+            return dispatch(object, args, flags, names);
+    }
+    if (plain ? !tell_of_hook(self, thread) : !follow_code(self))
+        return nullptr;
+    if (self->countdown <= 0 && !plain && !self->is_timing)
+        return run_timed(self, thread, args, flags, names);
+    return run(self, thread, plain, args, flags, names);
 }
 
 // ---- The type ----------------------------------------------------------------------------------
@@ -332,7 +416,7 @@ int dispatcher_init(PyObject *object, PyObject *args, PyObject *kwargs) {
     Ref old[] = {replace(self->function, function), replace(self->prefix, prefix),
                  replace(self->code, PyFunction_GET_CODE(function)), replace(self->entry, entry),
                  replace(self->handler, handler)};
-    return 0;
+    return restart_reviews(self) ? 0 : -1;
 }
 
 PyObject *dispatcher_get_entry(PyObject *self, void *) {
@@ -348,7 +432,7 @@ int dispatcher_set_entry(PyObject *self, PyObject *entry, void *) {
     auto *dispatcher = as<Dispatcher>(self);
     PyObject *code = dispatcher->function ? PyFunction_GET_CODE(dispatcher->function) : nullptr;
     Ref old[] = {replace(dispatcher->entry, entry), replace(dispatcher->code, code)};
-    return 0;
+    return restart_reviews(dispatcher) ? 0 : -1;
 }
 
 int dispatcher_traverse(PyObject *object, visitproc visit, void *arg) {
@@ -378,7 +462,9 @@ PyObject *intern(const char *text) {
 } // namespace
 
 void bind_dispatcher(nb::module_ &module) {
-    method_names = {intern("missed"), intern("failed"), intern("raised"), intern("code_changed")};
+    method_names = {intern("missed"),       intern("failed"), intern("raised"),
+                    intern("code_changed"), intern("review"), intern("first_review"),
+                    intern("hooked")};
     static PyMemberDef members[] = {
         {"hits", T_PYSSIZET, offsetof(Dispatcher, hits), 0, "Segments whose guard has held."},
         {"fallbacks", T_PYSSIZET, offsetof(Dispatcher, fallbacks), 0,

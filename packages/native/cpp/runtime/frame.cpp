@@ -111,6 +111,14 @@ bool frame_fill(Frame *frame, Values values) {
     return true;
 }
 
+bool frame_bind(Frame *frame, int local, PyObject *value) {
+    if (!value_check(frame_code(frame), local, value))
+        return false;
+    if (value != null_marker)
+        slot_release(std::exchange(frame->localsplus[local], slot_steal(Py_NewRef(value))));
+    return true;
+}
+
 Ref frame_slots(Frame *frame) {
     // Allocating a tuple can run the collector, and so any code: read the frame in one go first.
     Ref values = steal(PyList_New(0));

@@ -23,6 +23,9 @@ Ref slots_checked(PyCodeObject *code, PyObject *slots, int spare = 0);
 // failure the frame can only be released.
 bool frame_fill(Frame *frame, Values values);
 
+// Replaces one local of a filled frame, if the value fits it.
+bool frame_bind(Frame *frame, int local, PyObject *value);
+
 // The frame's slots as a tuple.
 Ref frame_slots(Frame *frame);
 

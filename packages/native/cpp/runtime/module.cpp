@@ -1,12 +1,13 @@
 #include "cache.h"
 #include "dispatcher.h"
 #include "generator.h"
+#include "once.h"
 #include "recursion.h"
 #include "resume.h"
 #include "site.h"
 #include "tools.h"
 
-NB_MODULE(_runtime, module) {
+static void fill(nanobind::module_ module) {
     using namespace graphlift;
     module.doc() = "Frames, generators, call dispatch and the recursion limit.";
     // Caches keep these functions until the process ends. That is no leak to report to users.
@@ -20,3 +21,5 @@ NB_MODULE(_runtime, module) {
     bind_recursion(module);
     bind_tools(module);
 }
+
+GRAPHLIFT_MODULE(_runtime, fill)

@@ -58,6 +58,20 @@ class StandIns {
         return filled;
     }
 
+    // Binds locals of the frame that was pushed last. One with no such slot stays unbound.
+    bool show_locals(Values positions, Values slots) {
+        for (size_t local = 0; local < positions.size() && !slots.empty(); local++) {
+            if (positions[local] == Py_None)
+                continue;
+            size_t position = PyLong_AsSize_t(positions[local]);
+            if (position == size_t(-1) && PyErr_Occurred())
+                return false;
+            if (position < slots.size() && !frame_bind(top_, int(local), slots[position]))
+                return false;
+        }
+        return true;
+    }
+
     // Pushes a frame from unchecked arguments. `slots` may be None, and its stack is ignored.
     bool push_checked(PyObject *code, PyObject *globals, Py_ssize_t offset, PyObject *slots) {
         Ref function =
@@ -79,13 +93,14 @@ class StandIns {
     Py_ssize_t count_ = 0;
 };
 
-// The sequence `frames` as a tuple, each of whose items is a tuple of `fields` items.
-Ref frames_checked(PyObject *frames, Py_ssize_t fields, const char *layout) {
+// The sequence `frames` as a tuple, each of whose items is a tuple of so many items.
+Ref frames_checked(PyObject *frames, Py_ssize_t least, Py_ssize_t most, const char *layout) {
     Ref copy = steal(PySequence_Tuple(frames));
     if (!copy)
         return {};
     for (PyObject *frame : values_of(copy.ptr()))
-        if (!PyTuple_Check(frame) || PyTuple_GET_SIZE(frame) != fields)
+        if (!PyTuple_Check(frame) || PyTuple_GET_SIZE(frame) < least ||
+            PyTuple_GET_SIZE(frame) > most)
             return steal(PyErr_Format(PyExc_TypeError, "each frame must be a tuple %s", layout));
     return copy;
 }
@@ -95,6 +110,7 @@ Ref frames_checked(PyObject *frames, Py_ssize_t fields, const char *layout) {
 struct Place {
     PyObject *function; // Owned. Carries the code, globals and builtins; never called.
     Py_ssize_t offset;
+    PyObject *locals; // Owned, or null. For each local, its position among the slots, or None.
 };
 
 struct Site {
@@ -108,10 +124,30 @@ std::span<Place> places_of(PyObject *site) {
     return {as<Site>(site)->places, size_t(Py_SIZE(site))};
 }
 
-bool site_push(PyObject *site, StandIns &frames) {
+bool site_push(PyObject *site, StandIns &frames, Values slots = {}) {
     for (const Place &place : places_of(site))
-        if (!frames.push(place.function, place.offset))
+        if (!frames.push(place.function, place.offset) ||
+            (place.locals && !frames.show_locals(values_of(place.locals), slots)))
             return false;
+    return true;
+}
+
+// A frame of `Site(frames)`, which has been checked to be a tuple.
+bool place_parse(PyObject *frame, Place *place) {
+    PyObject *code, *globals, *locals = nullptr;
+    if (!PyArg_ParseTuple(frame, "OOn|O!", &code, &globals, &place->offset, &PyTuple_Type,
+                          &locals) ||
+        !place_check(code, globals, place->offset) ||
+        !(place->function = PyFunction_New(code, globals)))
+        return false;
+    if (!locals)
+        return true;
+    bool fits = PyTuple_GET_SIZE(locals) <= as<PyCodeObject>(code)->co_nlocalsplus;
+    for (PyObject *position : values_of(locals))
+        fits &= position == Py_None || PyLong_CheckExact(position);
+    if (!expect(fits, "locals", "a tuple with an int or None for each local", locals))
+        return false;
+    place->locals = Py_NewRef(locals);
     return true;
 }
 
@@ -132,19 +168,14 @@ PyObject *site_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
     PyObject *given;
     if (!PyArg_ParseTupleAndKeywords(args, kwargs, "O:Site", const_cast<char **>(keywords), &given))
         return nullptr;
-    Ref frames = frames_checked(given, 3, "(code, globals, offset)");
+    Ref frames = frames_checked(given, 3, 4, "(code, globals, offset)");
     Ref self = steal(frames ? type->tp_alloc(type, PyTuple_GET_SIZE(frames.ptr())) : nullptr);
     if (!self)
         return nullptr;
     Place *place = as<Site>(self.ptr())->places;
-    for (PyObject *frame : values_of(frames.ptr())) {
-        PyObject *code, *globals;
-        if (!PyArg_ParseTuple(frame, "OOn", &code, &globals, &place->offset) ||
-            !place_check(code, globals, place->offset) ||
-            !(place->function = PyFunction_New(code, globals)))
+    for (PyObject *frame : values_of(frames.ptr()))
+        if (!place_parse(frame, place++))
             return nullptr;
-        place++;
-    }
     as<Site>(self.ptr())->vectorcall = site_vectorcall;
     return self.release().ptr();
 }
@@ -158,8 +189,10 @@ int site_traverse(PyObject *self, visitproc visit, void *arg) {
 
 // Only for deallocation. A site is immutable, so any cycle has another link to break.
 int site_clear(PyObject *self) {
-    for (Place &place : places_of(self))
+    for (Place &place : places_of(self)) {
         Py_CLEAR(place.function);
+        Py_CLEAR(place.locals);
+    }
     return 0;
 }
 
@@ -185,7 +218,7 @@ Ref call_under(nb::handle given, nb::handle fn, nb::handle args, nb::handle kwar
         return {};
     if (hide < 0)
         return steal(PyErr_Format(PyExc_ValueError, "hide must not be negative, got %zd", hide));
-    Ref frames = frames_checked(given.ptr(), 5, "(code, globals, offset, slots, handled)");
+    Ref frames = frames_checked(given.ptr(), 5, 5, "(code, globals, offset, slots, handled)");
     if (!frames)
         return {};
     PyThreadState *thread = PyThreadState_Get();
@@ -232,9 +265,9 @@ Ref traceback_entry(nb::handle next, nb::handle code, nb::handle globals, Py_ssi
 
 } // namespace
 
-Ref site_call(PyObject *site, PyObject *fn, PyObject *args, PyObject *kwargs) {
+Ref site_call(PyObject *site, Values slots, PyObject *fn, PyObject *args, PyObject *kwargs) {
     StandIns frames(PyThreadState_Get());
-    return steal(site_push(site, frames) ? PyObject_Call(fn, args, kwargs) : nullptr);
+    return steal(site_push(site, frames, slots) ? PyObject_Call(fn, args, kwargs) : nullptr);
 }
 
 void bind_sites(nb::module_ &module) {

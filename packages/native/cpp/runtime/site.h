@@ -1,14 +1,14 @@
 // Stand-in frames: they look like the user's to whoever inspects the stack, and never run.
 #pragma once
 
-#include "objects.h"
+#include "frame.h"
 
 namespace graphlift {
 
 extern PyTypeObject *site_type;
 
-// fn(*args, **kwargs) under the frames of `site`. `kwargs` may be null.
-Ref site_call(PyObject *site, PyObject *fn, PyObject *args, PyObject *kwargs);
+// fn(*args, **kwargs) under the frames of `site`, with locals from `slots`. `kwargs` may be null.
+Ref site_call(PyObject *site, Values slots, PyObject *fn, PyObject *args, PyObject *kwargs);
 
 void bind_sites(nb::module_ &module);
 

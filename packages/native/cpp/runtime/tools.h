@@ -18,14 +18,28 @@ inline Monitoring monitoring;
 // Whether this frame-evaluation hook only makes frames visible to a system profiler.
 bool is_profilers_hook(_PyFrameEvalFunction hook);
 
+// Whether `describe_frame_hook` has been told of it, and it leaves this thread's frames alone.
+bool is_idle_hook(_PyFrameEvalFunction hook);
+
+inline bool is_hooked(PyThreadState *thread) {
+    _PyFrameEvalFunction hook = _PyInterpreterState_GetEvalFrameFunc(thread->interp);
+    return hook != _PyEval_EvalFrameDefault && !is_profilers_hook(hook) && !is_idle_hook(hook);
+}
+
+// While it lives, a hook that has been described leaves this thread's frames alone.
+struct HookPause {
+    explicit HookPause(PyThreadState *thread);
+    HookPause(const HookPause &) = delete;
+    ~HookPause();
+    PyObject *callback = nullptr; // the one to put back
+};
+
 // Whether a trace function is on, or a monitoring tool that does the work of one, or a hook that
 // takes frames over. Such a hook would take our runners and our interpreter for the program.
 inline bool is_traced(PyThreadState *thread) {
     if (uint64_t version = cpython::monitoring_version(thread); version != monitoring.version)
         monitoring.ask(version);
-    _PyFrameEvalFunction hook = _PyInterpreterState_GetEvalFrameFunc(thread->interp);
-    return thread->c_tracefunc || monitoring.follows_lines ||
-           (hook != _PyEval_EvalFrameDefault && !is_profilers_hook(hook));
+    return thread->c_tracefunc || monitoring.follows_lines || is_hooked(thread);
 }
 
 // Whether any of these monitoring tools, a bit for each, is still in use.

@@ -4,6 +4,7 @@ from typing import Any, Final, NoReturn, Protocol, TypeAlias, TypeVar, final
 
 _T = TypeVar("_T")
 _Globals: TypeAlias = dict[str, Any]
+_Place: TypeAlias = tuple[CodeType, _Globals, int]
 _Slots: TypeAlias = list[Any] | tuple[Any, ...]
 _Generator: TypeAlias = Generator[Any, Any, Any]
 _Step: TypeAlias = tuple[Exit | None, Any]
@@ -53,7 +54,7 @@ def set_generator_state(
 
 @final
 class Site:
-    def __new__(cls, frames: Iterable[tuple[CodeType, _Globals, int]]) -> Site: ...
+    def __new__(cls, frames: Iterable[_Place | tuple[*_Place, tuple[int | None, ...]]]) -> Site: ...
     def __call__(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> _T: ...
 
 def call_under(
@@ -121,6 +122,9 @@ class Dispatcher:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
 
 def is_traced() -> bool: ...
+def describe_frame_hook(
+    get_callback: Callable[[], object], swap_callback: Callable[[Any], object]
+) -> None: ...
 
 # The recursion limit
 

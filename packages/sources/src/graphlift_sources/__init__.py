@@ -17,6 +17,7 @@ from .containers import (
     tuple_item,
 )
 from .expressions import call, computed
+from .naming import sketch
 from .objects import (
     attribute,
     cell,
@@ -88,6 +89,7 @@ __all__ = [
     "referent",
     "set_item",
     "set_items",
+    "sketch",
     "temporary",
     "tuple_item",
     "type_dict",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import keyword
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 if TYPE_CHECKING:
@@ -26,6 +26,7 @@ class Variable(NamedTuple):
 
 
 Piece: TypeAlias = "str | Variable | Source"
+Respell: TypeAlias = "Callable[[Source], Sequence[Piece] | None]"
 
 
 def is_plain_identifier(text: str) -> bool:
@@ -64,7 +65,9 @@ def _sanitise(hint: str) -> str:
     return stem if is_plain_identifier(stem) else f"_{stem}"
 
 
-def _spell_all(top: Source, exact: bool) -> tuple[dict[Source, Sequence[Piece]], set[Source]]:
+def _spell_all(
+    top: Source, exact: bool, respell: Respell | None
+) -> tuple[dict[Source, Sequence[Piece]], set[Source]]:
     """The pieces of every source that the expression mentions, and those it mentions twice."""
     spelled: dict[Source, Sequence[Piece]] = {}
     shared = set()
@@ -72,29 +75,39 @@ def _spell_all(top: Source, exact: bool) -> tuple[dict[Source, Sequence[Piece]],
     while pending:
         source = pending.pop()
         if source not in spelled:
-            pieces = spelled[source] = (source.step.spell if exact else source.step.sketch)(source)
+            usual = source.step.spell if exact else source.step.sketch
+            pieces = spelled[source] = (respell and respell(source)) or usual(source)
             pending += [piece for piece in pieces if not isinstance(piece, (str, Variable))]
         elif source.depth >= _SHARE_FROM_DEPTH:
             shared.add(source)
     return spelled, shared
 
 
-def sketch(top: Source) -> str:
-    """`render` for reading. Most paths are a variable and suffixes, which need none of its care."""
+def sketch(top: Source, respell: Respell | None = None) -> str:
+    """Short text for people, as `str(source)` gives.
+
+    `respell(part)` is asked about each source that the text shows, outermost first. It returns the
+    strings and sources to write in that part's place, or None for its usual spelling.
+    """
+    # Most paths are a variable and suffixes, which need none of the care that `render` takes.
     suffixes: list[Any] = []
     while True:
-        first, *rest = top.step.sketch(top)
+        first, *rest = (respell and respell(top)) or top.step.sketch(top)
         if type(first) is Variable and not rest:
             return first.hint + "".join(suffixes[::-1])
+        if type(first) is str and not rest:
+            return first + "".join(suffixes[::-1])
         if type(first) is not type(top) or not _TEXT.issuperset(map(type, rest)):
-            return render(top, exact=False)[0] + "".join(suffixes[::-1])
+            return render(top, False, respell)[0] + "".join(suffixes[::-1])
         suffixes += rest[::-1]
         top = first
 
 
-def render(top: Source, exact: bool) -> tuple[str, dict[str, Variable]]:
+def render(
+    top: Source, exact: bool, respell: Respell | None = None
+) -> tuple[str, dict[str, Variable]]:
     """The expression for a source, and its variables. Other sources' names are left unbuilt."""
-    spelled, shared = _spell_all(top, exact)
+    spelled, shared = _spell_all(top, exact, respell)
     scope = _Scope()
     assigned: dict[Source, str] = {}
     text = []
