@@ -18,6 +18,10 @@ import nox
 
 ROOT = Path(__file__).resolve().parent
 STRESS = ROOT / "tests" / "stress"
+LOOP_TESTS = [
+    ROOT / "tests" / "backends" / "test_loop_kernels.py",
+    ROOT / "tests" / "fuzz" / "test_loop_fuzzer.py",
+]
 PACKAGES = ["sources", "native", "guards", "capture"]  # Each comes after those it needs.
 PYTHONS = ["3.11", "3.12", "3.13", "3.14"]
 TEST_TOOLS = ["pytest", "pytest-xdist", "hypothesis"]
@@ -26,12 +30,30 @@ OLDEST_NUMPY = "numpy==2.0.0"
 SANITIZED_PYTHON = "3.13"
 TORCH_PYTHON = "3.11"
 TORCH = ["torch==2.13.0", "transformers==5.27.1"]
+NEWER_TORCH = ["==2.14.*", ">2.14.99"]
+NUMBA = "numba==0.68.1"
 OTHER_LIBRARIES = [
     "array-api-strict==2.6.1",
     "expecttest",
     "jax==0.10.2",
-    "numba==0.68.1",
+    NUMBA,
+    "optax==0.2.9",
+    "scikit-learn==1.9.1",
     "scipy==1.17.1",
+]
+ECOSYSTEM = [
+    "accelerate==1.16.0",
+    "diffusers==0.44.0",
+    "lightning==2.6.6",
+    "peft==0.22.0",
+    "torchao==0.18.0",
+]
+ECOSYSTEM_EXAMPLES = [
+    "lora_trainer",
+    "lightning_module",
+    "diffusion_pipeline",
+    "quantised",
+    "dtensor",
 ]
 # The extra `report`, and what drives the system's Chromium in its tests.
 REPORT_TOOLS = ["fast-sugiyama==0.5.3", "playwright", "pygments"]
@@ -150,6 +172,9 @@ def integration(session: nox.Session) -> None:
     libraries = [*TORCH, *OTHER_LIBRARIES, *REPORT_TOOLS] if session.python == TORCH_PYTHON else []
     install(session, PACKAGES, *TEST_TOOLS, "coverage", "hatchling", "numpy", *libraries)
     pytest(session, ROOT / "tests", *[folder(package) / "tests" for package in PACKAGES])
+    if not libraries:  # Loop kernels read the bytecode and the objects of each version.
+        session.install(NUMBA)
+        pytest(session, *LOOP_TESTS)
 
 
 def sanitized(session: nox.Session) -> dict[str, str]:
@@ -208,6 +233,49 @@ def stress(session: nox.Session) -> None:
     session.run("pytest", "-qs", STRESS, *session.posargs, env={"GRAPHLIFT_STRESS": "full"})
 
 
+@nox.session(python=PYTHONS, default=False)
+def rules(session: nox.Session) -> None:
+    """Compare every rule with the callable that it stands for, at full size."""
+    libraries = TORCH if session.python == TORCH_PYTHON else []
+    install(session, PACKAGES, *TEST_TOOLS, "numpy", *libraries)
+    tests = [folder("capture") / "tests" / "test_library_rules.py"]
+    session.run("pytest", "-q", *tests, *session.posargs, env={"GRAPHLIFT_STRESS": "full"})
+
+
+@nox.session(python=TORCH_PYTHON, default=False)
+def sweeps(session: nox.Session) -> None:
+    """Compare the metadata of every recorded NumPy and torch operation with the library's."""
+    install(session, PACKAGES, *TEST_TOOLS, "expecttest", "numpy", *TORCH)
+    tests = [ROOT / "tests/test_numpy_sweep.py", ROOT / "tests/pytorch/test_torch_sweep.py"]
+    session.run(
+        "pytest", "-qs", *tests, env={"GRAPHLIFT_SWEEP": " ".join(session.posargs) or "all"}
+    )
+
+
+@nox.session(python=TORCH_PYTHON, default=False)
+def libraries(session: nox.Session) -> None:
+    """Compile the tests that ship with NumPy, SciPy, scikit-learn and pandas."""
+    install(session, PACKAGES, *TEST_TOOLS, "numpy", *OTHER_LIBRARIES, "pandas")
+    session.run("python", "tests/libraries/run.py", *session.posargs)
+
+
+@nox.session(python=TORCH_PYTHON, default=False)
+def integrations(session: nox.Session) -> None:
+    """Run the examples with PyTorch's ecosystem, beside plain torch. It downloads distilgpt2."""
+    install(session, PACKAGES, "numpy", *TORCH, *ECOSYSTEM)
+    for name in ECOSYSTEM_EXAMPLES:
+        session.run("python", ROOT / "examples" / f"{name}.py")
+
+
+@nox.session(python=TORCH_PYTHON, default=False)
+@nox.parametrize("torch", NEWER_TORCH)
+def torch_versions(session: nox.Session, torch: str) -> None:
+    """Run the torch tests on another release, and load the adapter with each name missing."""
+    install(session, PACKAGES, *TEST_TOOLS, "expecttest", "numpy", f"torch{torch}", *TORCH[1:])
+    session.env["GRAPHLIFT_EVERY_NAME"] = "1"
+    pytest(session, ROOT / "tests" / "pytorch")
+
+
 @nox.session(python=PYTHONS[0], default=False)
 def oldest_numpy(session: nox.Session) -> None:
     """Run every test that needs no other library with the oldest NumPy that we claim."""
@@ -247,6 +315,28 @@ def fuzz(session: nox.Session) -> None:
     """Compare generated programs with plain Python, for as long as the arguments say."""
     install(session, PACKAGES, *TEST_TOOLS, "numpy")
     session.run("python", "tests/fuzz/run.py", *session.posargs)
+
+
+@nox.session(python=TORCH_PYTHON, default=False)
+def fuzz_compilers(session: nox.Session) -> None:
+    """Compare a back end with its library on generated programs: -- BACKEND [COUNT [SEED]]"""
+    install(session, PACKAGES, *TEST_TOOLS, "numpy", *TORCH, *OTHER_LIBRARIES)
+    session.run("python", "tests/fuzz/compilers.py", *session.posargs)
+
+
+@nox.session(python=TORCH_PYTHON, default=False)
+def fuzz_kernels(session: nox.Session) -> None:
+    """Compare the numba back end's kernels with NumPy on generated programs: -- [COUNT [SEED]]"""
+    install(session, PACKAGES, *TEST_TOOLS, "numpy", *OTHER_LIBRARIES)
+    session.run("python", "tests/fuzz/fused_kernels.py", *session.posargs)
+
+
+@nox.session(python=TORCH_PYTHON, default=False)
+def fuzz_loops(session: nox.Session) -> None:
+    """Compare loop kernels with plain Python, on nests and on single operations: -- COUNT [SEED]"""
+    install(session, PACKAGES, *TEST_TOOLS, "numpy", NUMBA)
+    for script in ("loops", "loop_operations"):
+        session.run("python", f"tests/fuzz/{script}.py", *session.posargs)
 
 
 @nox.session(python=TORCH_PYTHON, default=False)

@@ -3,9 +3,8 @@
 import math
 import warnings
 
+from harness import ANY, like_plain
 from hypothesis import strategies as st
-
-import graphlift
 
 SIZES = st.sampled_from([0, 1, 1, 2, 3, 4, 5, 7])
 ASSIGNMENTS = st.lists(st.fixed_dictionaries(dict.fromkeys("abcd", SIZES)), min_size=4, max_size=6)
@@ -31,30 +30,24 @@ def build(xp, case):
     return space["program"], arguments
 
 
-def outcome(function, args):
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        try:
-            return function(*args)
-        except Exception as error:
-            return type(error), str(error)
+def ordinary(base):
+    return {"a": base, "b": base + 12, "c": base + 6, "d": base + 18}
 
 
 def check_against_library(xp, case, assignments):
+    """It ends with sizes that no case refuses, twice, so that some graph is sure to run."""
     program, arguments = build(xp, case)
-    compiled = graphlift.compile(program, dynamic=True)
-    for sizes in assignments:
-        assert outcome(compiled, arguments(sizes)) == outcome(program, arguments(sizes)), sizes
+    sizes = [*assignments, ordinary(12), ordinary(12)]
+    with warnings.catch_warnings(action="ignore"):  # Plain Python finishes a capture that raises.
+        like_plain(program, arguments, sizes, may_raise=True, plain_calls=ANY, dynamic=True)
 
 
 def check_one_graph(xp, case):
     """Away from the edges, the rule serves every size."""
     program, arguments = build(xp, case)
-    compiled = graphlift.compile(program, dynamic=True, fullgraph=True)
-    for base in (12, 24, 36):
-        sizes = {"a": base, "b": base + 12, "c": base + 6, "d": base + 18}
-        assert compiled(*arguments(sizes)) == program(*arguments(sizes))
-    assert (graphlift.stats(compiled).captures, graphlift.stats(compiled).hits) == (1, 2)
+    sizes = map(ordinary, (12, 24, 36))
+    stats = like_plain(program, arguments, sizes, dynamic=True, fullgraph=True).stats
+    assert (stats.captures, stats.hits) == (1, 2)
 
 
 SHARED = """

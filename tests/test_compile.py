@@ -74,6 +74,7 @@ def test_every_kind_of_callable(compiled, result):
     )
 
 
+@pytest.mark.needs_no_capture("it calls nothing")
 def test_it_looks_like_the_function():
     assert (decorated.__name__, decorated.__doc__) == ("decorated", "Scale it.")
     assert str(inspect.signature(decorated)) == "(x, scale=2)"
@@ -111,14 +112,16 @@ def test_compiled_code_inside_compiled_code_is_one_graph():
         ((abs,), {"backend": 3}, TypeError, "'eager'"),
         ((abs,), {"fullgraph": "yes"}, TypeError, "True or False"),
         ((abs,), {"dynamic": "x"}, TypeError, "None, True, False or a list"),
-        ((), {"mode": "fast"}, TypeError, "'backend', 'fullgraph', 'dynamic'"),
+        ((), {"speed": "fast"}, TypeError, "'backend', 'fullgraph', 'dynamic'"),
     ],
 )
+@pytest.mark.needs_no_capture("it calls nothing")
 def test_refusals_list_the_choices(args, options, error, text):
     with pytest.raises(error, match=text):
         graphlift.compile(*args, **options)
 
 
+@pytest.mark.needs_no_capture("it calls nothing")
 def test_stats_needs_a_compiled_function():
     with pytest.raises(TypeError, match="what graphlift.compile returned"):
         graphlift.stats(abs)
@@ -182,7 +185,7 @@ def test_a_back_end_sees_the_graph_and_may_edit_it():
 
 
 @pytest.mark.parametrize("failure", ["raises", "returns None"])
-def test_a_failing_back_end_warns_once_and_eager_runs(failure):
+def test_a_failing_back_end_warns_once_and_eager_runs(failure, lenient):
     def backend(graph, specs):
         graph.nodes[-2].target = operator.sub
         if failure == "raises":
@@ -207,6 +210,7 @@ def test_a_compiled_graph_that_raises_is_run_again_if_it_is_pure():
 
     compiled = graphlift.compile(program, backend=backend)
     assert [compiled(X, np.array(at)) for at in (0, 1, 5)] == [1, 1, "handled"]
+    assert graphlift.stats(compiled).hits == 2
 
 
 def test_a_back_end_is_promised_that_written_inputs_do_not_overlap():
@@ -244,7 +248,7 @@ def test_the_unsafe_mode_checks_only_what_tells_segments_apart():
 
 def test_a_graph_is_printed_only_if_the_log_wants_it(monkeypatch, caplog):
     printed = []
-    monkeypatch.setattr("graphlift.graph.Graph.__str__", lambda self: printed.append(1) or "text")
+    monkeypatch.setattr("graphlift.ir.Graph.__str__", lambda self: printed.append(1) or "text")
     graphlift.compile(lambda x: x + 1)(X)
     assert not printed
     with caplog.at_level("DEBUG", "graphlift"):

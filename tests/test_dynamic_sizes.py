@@ -3,6 +3,7 @@ import sys
 
 import numpy as np
 import pytest
+from harness import ANY, like_plain
 
 import graphlift
 from graphlift import limits
@@ -12,17 +13,8 @@ def ramp(*shape):
     return np.arange(1.0, 1 + np.prod(shape)).reshape(shape)
 
 
-def counts(compiled):
-    stats = graphlift.stats(compiled)
-    assert stats.fallbacks == 0
-    return stats.captures, stats.hits, stats.breaks
-
-
-def agree(program, calls, **options):
-    compiled = graphlift.compile(program, **options)
-    for args in calls:
-        np.testing.assert_equal(compiled(*args), program(*args))
-    return compiled
+def counts(ran):
+    return ran.stats.captures, ran.stats.hits, ran.stats.breaks
 
 
 def scaled(x):
@@ -32,7 +24,8 @@ def scaled(x):
 @pytest.mark.parametrize(("dynamic", "captures"), [(None, 2), (True, 1), (False, 6), (["x"], 1)])
 def test_how_soon_sizes_generalise(dynamic, captures):
     calls = [(ramp(n, 3),) for n in (2, 3, 7, 1, 0, 4)]
-    assert counts(agree(scaled, calls, dynamic=dynamic)) == (captures, 6 - captures, 0)
+    ran = like_plain(scaled, calls, dynamic=dynamic, compiled_calls=6 - captures)
+    assert counts(ran) == (captures, 6 - captures, 0)
 
 
 def test_only_the_sizes_that_changed_generalise():
@@ -42,7 +35,7 @@ def test_only_the_sizes_that_changed_generalise():
         seen.append([spec.shape for spec in specs if hasattr(spec, "shape")])
         return graph.to_callable()
 
-    agree(scaled, [(ramp(2, 3),), (ramp(4, 3),)], backend=backend)
+    like_plain(scaled, [(ramp(n, 3),) for n in (2, 4, 5)], backend=backend)
     assert seen[0] == [(2, 3)]
     assert str(seen[1]) == "[(s0, 3)]"
 
@@ -62,24 +55,25 @@ def test_counters_and_rates_are_run_time_values(dynamic):
     for at in range(20):
         np.testing.assert_equal(compiled(ramp(3), 0.9**at), theirs.update(ramp(3), 0.9**at))
     assert ours.step == 20
-    assert counts(compiled)[0] == (2 if dynamic is None else 1)
+    stats = graphlift.stats(compiled)
+    assert (stats.captures, stats.fallbacks) == (2 if dynamic is None else 1, 0)
 
 
 def test_a_decision_on_a_size_guards_only_its_outcome():
     program = lambda x: x[1:] if len(x) % 2 == 0 and len(x) > 4 else -x
     calls = [(ramp(n),) for n in (6, 8, 20, 7, 9, 2, 4, 6)]
-    assert counts(agree(program, calls, dynamic=True)) == (3, 5, 0)
+    assert counts(like_plain(program, calls, dynamic=True)) == (3, 5, 0)
 
 
 def test_strides_that_are_read_are_guarded():
     program = lambda x: (x * 2, x.strides)
     calls = [(ramp(2, 3),), (ramp(2, 4),), (ramp(2, 8)[:, ::2],), (ramp(2, 12)[:, ::3],)] * 2
-    assert counts(agree(program, calls, dynamic=True))[1] == 4
+    assert counts(like_plain(program, calls, dynamic=True))[1] == 4
 
 
 def test_a_changing_axis_changes_the_shape():
     program = lambda x, axis: (x.sum(axis).shape, np.expand_dims(x, axis).shape)
-    assert counts(agree(program, [(ramp(2, 3, 4), k % 3) for k in range(9)]))[1] >= 5
+    assert counts(like_plain(program, [(ramp(2, 3, 4), k % 3) for k in range(9)]))[1] >= 5
 
 
 def test_an_error_at_another_size_reaches_its_handler():
@@ -91,18 +85,18 @@ def test_an_error_at_another_size_reaches_its_handler():
             return x, log + [len(y)]
 
     calls = [(ramp(a), ramp(b)) for a, b in ((2, 2), (3, 3), (4, 5), (1, 5))]
-    assert counts(agree(program, calls, dynamic=True)) == (1, 3, 0)
+    assert counts(like_plain(program, calls, dynamic=True)) == (1, 3, 0)
 
 
 def test_marks():
     x = ramp(4, 3)
     graphlift.mark_dynamic(x, 0, min=2, max=8)
     graphlift.mark_static(x, -1)
-    compiled = agree(scaled, [(x,), (ramp(2, 3),), (ramp(8, 3),)], dynamic=True)
-    assert counts(compiled) == (1, 2, 0)
+    ran = like_plain(scaled, [(x,), (ramp(2, 3),), (ramp(8, 3),)], dynamic=True)
+    assert counts(ran) == (1, 2, 0)
     for outside in (ramp(9, 3), ramp(4, 5)):
-        compiled = agree(scaled, [(x,), (outside,)], dynamic=True)
-        assert counts(compiled)[0] == 2
+        ran = like_plain(scaled, [(x,), (outside,)], dynamic=True, compiled_calls=0)
+        assert counts(ran)[0] == 2
 
 
 def test_specialising_a_marked_size_is_an_error():
@@ -129,6 +123,7 @@ def test_specialising_a_marked_size_is_an_error():
         ((ramp(3), 0.0), TypeError, "must be an int"),
     ],
 )
+@pytest.mark.needs_no_capture("a mark is checked as it is made")
 def test_bad_marks(args, error, text):
     with pytest.raises(error, match=text):
         graphlift.mark_dynamic(*args)
@@ -143,12 +138,12 @@ def test_data_dependent_sizes_and_items_stay_in_the_graph():
         total = kept.sum().item()
         return np.zeros(len(kept) + 1) + total / kept.shape[0], np.nonzero(x > 2)[0].size
 
-    assert counts(agree(program, ROWS, fullgraph=True)) == (1, 3, 0)
+    assert counts(like_plain(program, ROWS, fullgraph=True)) == (1, 3, 0)
 
 
 def test_deciding_on_a_data_dependent_size_is_a_break():
     program = lambda x: x + 1 if len(x[x > 0]) > 1 else x - 1
-    assert counts(agree(program, ROWS))[2] == 1
+    assert counts(like_plain(program, ROWS))[2] == 1
 
 
 def test_check_settles_later_decisions():
@@ -161,9 +156,9 @@ def test_check_settles_later_decisions():
             return kept / top
         return x
 
-    compiled = agree(program, ROWS, fullgraph=True)
-    assert counts(compiled) == (1, 3, 0)
-    for function in (program, compiled):
+    ran = like_plain(program, ROWS, fullgraph=True)
+    assert counts(ran) == (1, 3, 0)
+    for function in (program, ran.compiled):
         with pytest.raises(RuntimeError, match="check failed"):
             function(np.array([-1.0, -2, -3]))
 
@@ -174,14 +169,15 @@ def test_check_settles_nothing_more():
         graphlift.check(count >= 1)
         return x + 1 if count > 1 else x - 1
 
-    assert counts(agree(program, ROWS))[2] == 1
+    assert counts(like_plain(program, ROWS))[2] == 1
 
 
 def test_a_number_that_may_turn_complex():
     program = lambda x: (x * x[1].item() ** 0.5).dtype
-    assert counts(agree(program, ROWS))[1] > 0
+    assert counts(like_plain(program, ROWS))[1] > 0
 
 
+@pytest.mark.own_process
 def test_sympy_waits_until_a_size_changes():
     script = """
 import sys, numpy, graphlift
@@ -201,7 +197,9 @@ assert calls and not [name for name in calls if "sympy" in name]
 
 def test_a_list_that_an_element_repeats():
     program = lambda x: len(x.astype(int)[0] * [x])
-    assert counts(agree(program, [(np.full(2, fill),) for fill in (0.0, 0.0, 2.0, 3.0)]))[1] > 0
+    assert (
+        counts(like_plain(program, [(np.full(2, fill),) for fill in (0.0, 0.0, 2.0, 3.0)]))[1] > 0
+    )
 
 
 @pytest.mark.parametrize(
@@ -210,8 +208,8 @@ def test_a_list_that_an_element_repeats():
     ids=["range", "rows"],
 )
 def test_a_loop_whose_count_keeps_changing_stops_being_captured(program):
-    compiled = agree(program, [(ramp(n, 2),) for n in range(2, 40)])
-    assert graphlift.stats(compiled).captures < 16
+    calls = [(ramp(n, 2),) for n in (2, *range(2, 40))]
+    assert like_plain(program, calls, plain_calls=ANY).stats.captures < 16
 
 
 @pytest.mark.parametrize(
@@ -226,14 +224,14 @@ def test_a_loop_whose_count_keeps_changing_stops_being_captured(program):
 )
 def test_an_identity_test_of_unrelated_arrays_fixes_no_size(test):
     calls = [(ramp(n, 2), ramp(n, 2)) for n in (3, 4, 5, 1, 0)]
-    assert counts(agree(test, calls, dynamic=True)) == (1, 4, 0)
+    assert counts(like_plain(test, calls, dynamic=True)) == (1, 4, 0)
 
 
 def test_an_identity_test_sees_that_two_inputs_have_become_one():
     x = ramp(4)
     calls = [(ramp(3), ramp(3)), (ramp(4), x), (x, x), (x, x), (ramp(5), x)]
     for test in (lambda a, b: np.asarray(a) is b, lambda a, b: np.asarray(a) is np.asarray(b)):
-        assert counts(agree(test, calls, dynamic=True)) == (2, 3, 0)
+        assert counts(like_plain(test, calls, dynamic=True)) == (2, 3, 0)
 
 
 def test_an_identity_that_depends_on_a_size_is_exact():
@@ -242,7 +240,7 @@ def test_an_identity_that_depends_on_a_size_is_exact():
 
     calls = [(ramp(n), ramp(3)) for n in (1, 3, 1, 3)]
     assert [program(*args) for args in calls] == [False, True, False, True]
-    assert counts(agree(program, calls, dynamic=True)) == (2, 2, 0)
+    assert counts(like_plain(program, calls, dynamic=True)) == (2, 2, 0)
 
 
 def test_an_identity_test_over_many_inputs_guards_no_pairs():
@@ -251,6 +249,32 @@ def test_an_identity_test_over_many_inputs_guards_no_pairs():
 
     count = 2 * limits.ORIGINS
     calls = [[[ramp(3) for _ in range(count)] for _ in range(2)] for _ in range(2)]
-    compiled = agree(program, calls, dynamic=True)
-    assert counts(compiled) == (1, 1, 0)
-    assert len(graphlift.explain(compiled).segments[0].guards) < count * count
+    ran = like_plain(program, calls, dynamic=True)
+    assert counts(ran) == (1, 1, 0)
+    assert len(graphlift.explain(ran.compiled).segments[0].guards) < count * count
+
+
+def test_rows_that_are_joined_and_split_again_share_one_graph():
+    def row_means(rows):
+        joined, offset, means = np.concatenate(rows) * 2, 0, []
+        for row in rows:
+            part = joined[offset : offset + len(row)]
+            means.append(part.sum() / len(part))
+            offset += len(row)
+        return means
+
+    def rows(call):
+        return ([np.arange(row + 2.0 + call * (1 + row % 3)) for row in range(60)],)
+
+    ran = like_plain(row_means, rows, calls=5)
+    assert ran.compiled_calls == 3 and ran.stats.breaks == 0
+
+
+def test_slices_by_fractions_of_a_length_share_one_graph():
+    def thin(x):
+        for _ in range(20):
+            x = np.concatenate([x[: len(x) // 2], x[len(x) // 3 : len(x) * 5 // 6]])
+        return len(x), x
+
+    ran = like_plain(thin, lambda call: (np.arange(1000 + 37 * call),), calls=6)
+    assert ran.compiled_calls == 4 and ran.stats.breaks == 0

@@ -108,6 +108,7 @@ def test_fixing_a_named_size_is_an_error():
         export(lambda x: x * 2 if len(x) == 2 else x, (ramp(2),), dims={"x": {0: Dim("n")}})
 
 
+@pytest.mark.needs_no_capture("the error is plain Python's own")
 def test_the_functions_own_error_comes_through():
     with pytest.raises(IndexError):
         export(lambda x: x[5], (ramp(2),))
@@ -133,6 +134,31 @@ def test_is_exporting():
         ({"x": {0: Dim("n")}, "y": {0: Dim("n")}}, ValueError, "n is 2 at x.*but 3 at y"),
     ],
 )
+@pytest.mark.needs_no_capture("the arguments are checked before any capture")
 def test_bad_dims(dims, error, text):
     with pytest.raises(error, match=text):
         export(lambda x, y: x.sum() + y, (ramp(2), ramp(3)), dims=dims)
+
+
+def test_dims_name_the_parameters_of_a_layer_s_forward():
+    class Layer:
+        def __call__(self, *args):
+            return self.forward(*args)
+
+        def forward(self, rows):
+            return rows * 2
+
+    program = graphlift.export(Layer(), (np.ones(3),), dims={"rows": {0: graphlift.Dim("n")}})
+    assert program(np.ones(5)).tolist() == [2] * 5
+
+
+def test_keywords_may_come_in_any_order():
+    def affine(x, **weights):
+        return x * weights["scale"] + weights["shift"], list(weights)
+
+    one = np.ones(2)
+    program = graphlift.export(affine, (one,), {"scale": one * 2, "shift": one * 3})
+    result, order = program(one, shift=one * 4, scale=one * 2)
+    assert (result.tolist(), order) == ([6, 6], ["shift", "scale"])
+    with pytest.raises(graphlift.ConstraintError):
+        program(one, shift=np.ones(1), scale=one)

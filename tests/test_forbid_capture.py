@@ -90,4 +90,5 @@ def test_what_already_runs_as_plain_python_goes_on():
     compiled = warm(lambda x: eval("x + 1"), X)
     with graphlift.forbid_capture():
         assert compiled(X)[0] == 2
-    assert graphlift.stats(compiled).fallbacks == 2
+    stats = graphlift.stats(compiled)
+    assert (stats.captures, stats.fallbacks) == (1, 2)

@@ -65,6 +65,16 @@ def test_imports_go_down_and_through_exports(package):
     assert [problem for path in paths for problem in violations(path, package)] == []
 
 
+UPWARDS = ["deopt", "diagnostics", "runtime", "report"]
+
+
+@pytest.mark.parametrize("folder", UPWARDS[:-1])
+def test_the_folders_around_the_runtime_import_one_way(folder):
+    above = tuple(f"graphlift.{name}" for name in UPWARDS[UPWARDS.index(folder) + 1 :])
+    for path in (ROOT / "packages/capture/src/graphlift" / folder).glob("*.py"):
+        assert [module for module, _ in names_used(path) if module.startswith(above)] == [], path
+
+
 @pytest.mark.parametrize(
     "text",
     [
@@ -109,3 +119,55 @@ def test_the_specialiser_example_runs_on_the_lower_layers_alone():
     example = str(ROOT / "examples" / "specialiser.py")
     statement = f"import runpy\nrunpy.run_path({example!r}, run_name='__main__')"
     assert loaded_by(statement) == LOWER_LAYERS
+
+
+CAPTURE = ROOT / "packages" / "capture" / "src" / "graphlift"
+# Within graphlift, each group imports only from those before it.
+LAYERS = [
+    "_version limits reasons markers control pristine interruptions introspection import_hooks",
+    *"bytecode standins ir arrays trace passes recorder interp regions rules loops".split(),
+    "adapters backends extend",
+    *"deopt diagnostics runtime".split(),
+    "compiled dims exporting",
+    *"report api __main__ __init__".split(),
+]
+
+
+def parts_imported(path):
+    """The top-level parts of graphlift that the file imports."""
+    for module, name in names_used(path):
+        if module.partition(".")[0] == "graphlift":
+            yield (module.split(".")[1:] or [name])[0]
+
+
+def test_the_folders_of_graphlift_import_one_way():
+    level = {name: at for at, layer in enumerate(LAYERS) for name in layer.split()}
+    upward = {
+        f"{path.relative_to(CAPTURE)} imports {part}"
+        for path in CAPTURE.rglob("*.py")
+        for part in parts_imported(path)
+        if level.get(part, -1) > level[path.relative_to(CAPTURE).parts[0].removesuffix(".py")]
+    }
+    assert upward == set()
+
+
+@pytest.mark.parametrize("name", ["fx", "numba", "xla"])
+def test_a_built_in_back_end_uses_only_what_extend_exports(name):
+    exported = importlib.import_module("graphlift.extend").__all__
+    used = {
+        (module, attribute)
+        for path in (CAPTURE / "backends" / name).rglob("*.py")
+        for module, attribute in names_used(path)
+        if module.startswith("graphlift") and not module.startswith(f"graphlift.backends.{name}")
+    }
+    assert used and used <= {("graphlift.extend", attribute) for attribute in exported}
+
+
+def test_the_types_that_users_meet_can_be_imported_for_annotations():
+    import graphlift
+    from graphlift import Backend, Exported, Report, Stats
+
+    compiled = graphlift.compile(lambda: 1)
+    assert type(graphlift.stats(compiled)) is Stats and type(graphlift.explain(compiled)) is Report
+    assert type(graphlift.export(lambda: 1, ())) is Exported
+    assert Backend is importlib.import_module("graphlift.extend").Backend

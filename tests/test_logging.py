@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import graphlift
-from graphlift.runtime import logs, progress
+from graphlift import limits
+from graphlift.diagnostics import logs
 
 X = np.ones(2)
 SAYS = {
@@ -46,8 +47,8 @@ def test_only_the_chosen_topics_are_logged(logged, setting):
 
 def test_when_off_no_message_is_built(logged, monkeypatch):
     logged("all")
-    monkeypatch.setattr("graphlift.runtime.capture.Capture.title", None)
-    monkeypatch.setattr("graphlift.graph.Graph.__str__", None)
+    monkeypatch.setattr("graphlift.diagnostics.accounting.Account.title", None)
+    monkeypatch.setattr("graphlift.ir.Graph.__str__", None)
     assert logged("") == ""
 
 
@@ -77,7 +78,7 @@ def shown_on(screen, monkeypatch, patience, wait):
         wait()
         return graph.to_callable()
 
-    monkeypatch.setattr(progress, "PATIENCE", patience)
+    monkeypatch.setattr(limits, "SILENT_SECONDS", patience)
     monkeypatch.setattr("sys.stderr", screen)
     threads = threading.active_count()
     assert graphlift.compile(lambda x: x * 2 + 1, backend=thorough)(X)[0] == 3

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from harness import ANY, like_plain
 
 import graphlift
 from graphlift import limits
@@ -23,31 +24,28 @@ def with_while(grid, steps):
     return grid * 2
 
 
-def run_twice(loop, size):
+def run_twice(loop, size, **expected):
     sizes = []
 
     def backend(graph, specs):
         sizes.append(len(graph.nodes))
         return graph.to_callable()
 
-    compiled = graphlift.compile(loop, backend=backend)
-    for steps in (STEPS, STEPS + 1):
-        mine, theirs = np.ones(size, "int8"), np.ones(size, "int8")
-        np.testing.assert_array_equal(compiled(mine, steps), loop(theirs, steps))
-        np.testing.assert_array_equal(mine, theirs)
-    return graphlift.stats(compiled), sizes
+    arguments = lambda steps: (np.ones(size, "int8"), steps)
+    ran = like_plain(loop, arguments, (STEPS, STEPS + 1), backend=backend, **expected)
+    return ran.stats, sizes
 
 
 @pytest.mark.parametrize("loop", [with_for, with_while])
 def test_a_heavy_loop_gives_the_back_end_its_body(loop):
-    stats, sizes = run_twice(loop, 2 * limits.HEAVY_ELEMENTS)
+    stats, sizes = run_twice(loop, 2 * limits.HEAVY_ELEMENTS, compiled_calls=ANY)
     assert stats.fallbacks == 0 and stats.graphs < 10 and stats.hits > STEPS
     assert min(sizes[1:-1]) < 10 and max(sizes) < 2 * limits.LOOP_NODES
 
 
 @pytest.mark.parametrize("loop", [with_for, with_while])
 def test_a_light_loop_goes_to_cpython(loop):
-    stats, sizes = run_twice(loop, 4)
+    stats, sizes = run_twice(loop, 4, compiled_calls=ANY, plain_calls=2, backend_runs=ANY)
     assert stats.fallbacks == 2 and stats.hits <= 1
     assert max(sizes) < 2 * limits.LOOP_NODES
 

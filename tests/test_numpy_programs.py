@@ -1,10 +1,9 @@
 """NumPy as scientists write it: results, warnings and errors are those of the plain function."""
 
-import copy
-import pickle
-import warnings
+import functools
 
 import pytest
+from harness import ANY, copies, like_plain
 
 import graphlift
 
@@ -77,34 +76,7 @@ def arguments(seed):
     return np.array(x), np.array(y), m + m.T * (seed % 2), i, records, dates, rng
 
 
-def bits(value):
-    if isinstance(value, tuple | list):
-        return type(value), [bits(part) for part in value]
-    if type(value) is np.ndarray and not value.dtype.hasobject:
-        return value.dtype, value.shape, value.strides, value.tobytes()
-    if isinstance(value, np.random.Generator):
-        return value.bit_generator.state
-    return type(value), pickle.dumps(value)
-
-
-def outcome(function, args):
-    args = copy.deepcopy(args)
-    np.random.seed(0)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        try:
-            result = bits(function(*args))
-        except Exception as error:
-            result = type(error), str(error)
-    said = [(str(w.message), w.category, w.filename, w.lineno) for w in caught]
-    return result, bits(args), said, np.geterr(), np.random.random()
-
-
-def compare(function, calls):
-    compiled = graphlift.compile(function)
-    for args in calls:
-        assert outcome(function, args) == outcome(compiled, args)
-    return graphlift.stats(compiled)
+exactly = functools.partial(like_plain, warns=True, may_raise=True)
 
 
 def program(text):
@@ -113,7 +85,7 @@ def program(text):
 
 @pytest.mark.parametrize("text", WHOLE)
 def test_is_one_graph(text):
-    stats = compare(program(text), map(arguments, range(5)))
+    stats = exactly(program(text), arguments, 5).stats
     if ".tiny" in text and isinstance(vars(np.finfo).get("smallest_normal"), property):
         pytest.xfail("this NumPy computes finfo.tiny in Python, which is one break")
     assert (stats.captures, stats.hits, stats.breaks, stats.fallbacks) == (1, 4, 0, 0)
@@ -121,7 +93,9 @@ def test_is_one_graph(text):
 
 @pytest.mark.parametrize("text", BROKEN)
 def test_is_exact_across_breaks(text):
-    assert compare(program(text), map(arguments, range(8))).captures
+    # Where a program makes a new ufunc, each call has to capture what follows it again.
+    ran = exactly(program(text), arguments, [*range(8), 7], plain_calls=ANY, compiled_calls=ANY)
+    assert ran.stats.hits
 
 
 def test_every_kind_of_assignment():
@@ -137,7 +111,7 @@ def test_every_kind_of_assignment():
         d[0] = d[1]
         return view
 
-    stats = compare(assign, map(arguments, range(4)))
+    stats = exactly(assign, arguments, 4).stats
     assert (stats.hits, stats.breaks) == (3, 0)
 
 
@@ -151,7 +125,7 @@ def test_errstate_is_part_of_the_graph_and_is_restored():
         return first, second, np.log(y)
 
     calls = [(np.full(2, value), np.zeros(2)) for value in (1.0, 2.0, -5.0, 3.0)]
-    stats = compare(ratio, calls)
+    stats = exactly(ratio, copies(calls)).stats
     assert (stats.captures, stats.breaks) == (1, 0)
 
 
@@ -169,7 +143,7 @@ def test_errstate_as_a_decorator_and_around_a_break():
 
     for mode in ("warn", "ignore", "raise"):
         with np.errstate(divide=mode):
-            assert compare(outer, [(np.full(2, v),) for v in (1.0, 2.0, 0.0, 0.0, 3.0)]).hits
+            exactly(outer, lambda fill: (np.full(2, fill),), (1.0, 2.0, 0.0, 0.0, 3.0))
 
 
 def test_the_callers_errstate_is_guarded():
@@ -204,18 +178,19 @@ def test_an_error_callback_sees_effects_in_order():
     for _ in range(3):
         compiled(np.zeros(1), log := [])
         assert log == ["before", "error", "after"]
+    assert graphlift.stats(compiled).hits
 
 
 def test_a_changing_int_may_change_a_dtype():
     def dtypes(n, mask):
         return np.array([n]).dtype, np.full(2, n).dtype, np.abs(n).dtype, (mask ** (n % 4)).dtype
 
-    compare(dtypes, [(n, np.ones(2, bool)) for n in (1, 2, 3, 2**63, 6, 2**63 + 2)])
+    exactly(dtypes, lambda n: (n, np.ones(2, bool)), (1, 2, 3, 2**63, 6, 2**63 + 2, 6))
 
 
 def test_a_date_scalars_unit_is_guarded():
     calls = [(np.datetime64(3, unit),) for unit in "DDsDs"]
-    assert compare(lambda day: (day + 1, (day - day).dtype), calls).hits == 3
+    assert exactly(lambda day: (day + 1, (day - day).dtype), calls).stats.hits == 3
 
 
 def test_a_subclass_keeps_its_own_operators():
@@ -229,6 +204,7 @@ def test_a_subclass_keeps_its_own_operators():
         assert compiled(plain, plain).tolist() == [2, 2]
         assert compiled(plain.view(Loud), plain) == "loud"
         assert compiled(plain, np.ma.array(plain, mask=[0, 1])).tolist() == [2, None]
+    assert graphlift.stats(compiled).hits
 
 
 def test_a_dtype_with_metadata_is_another_dtype():

@@ -10,7 +10,7 @@ np = pytest.importorskip("numpy")
 
 from graphlift.adapters.numpy import NUMPY, tables  # noqa: E402
 from graphlift.adapters.numpy.arrays import FUNCTIONS  # noqa: E402
-from graphlift.adapters.numpy.functions import leaves  # noqa: E402
+from graphlift.arrays.operations import leaves  # noqa: E402
 
 # Arguments, over V (a vector), M (a square matrix), T (three axes), B (a mask) and I (indices).
 SPECIAL = {

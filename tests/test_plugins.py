@@ -1,6 +1,7 @@
 """Adapters and back ends that other packages register, and names that resolve to nothing."""
 
 import ast
+import importlib.metadata
 import importlib.util
 import os
 import subprocess
@@ -24,7 +25,9 @@ def python(*args, path):
 
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
-    pytest.importorskip("pip")
+    # Importing pip, or even looking for it, would break a later import of setuptools by Inductor.
+    if not list(importlib.metadata.distributions(name="pip")):
+        pytest.skip("pip isn't installed")
     folder = tmp_path_factory.mktemp("site")
     offline = ["--no-build-isolation"] if importlib.util.find_spec("hatchling") else []
     python("-m", "pip", "install", "--no-deps", *offline, "--target", folder, PLUGIN, path="")

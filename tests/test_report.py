@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 
 import graphlift
-from graphlift.runtime import records
+from graphlift import limits
 
 X = np.arange(3.0)
 EXAMPLE = Path(__file__).parent.parent / "examples" / "diagnose.py"
@@ -217,7 +217,7 @@ def test_a_segment_that_was_evicted_still_explains_the_next_capture():
 
 
 def test_history_is_bounded_and_like_recaptures_are_told_once(monkeypatch):
-    monkeypatch.setattr(records, "KEPT_RECORDS", 4)
+    monkeypatch.setattr(limits, "KEPT_RECORDS", 4)
     report = report_after(lambda n: X * n, *[(n,) for n in range(10)], dynamic=False)
     assert (len(report.recaptures), report.recaptures_left_out) == (4, 5)
     assert str(report).count("n changed from") == 1
@@ -286,7 +286,9 @@ def test_a_loop_that_is_left_to_python_is_plain_and_its_caller_goes_on():
     assert set(marks_of(report, program).values()) == {"captured"}
 
 
-def test_each_other_fallback_has_its_reason_and_count():
+def test_each_other_fallback_has_its_reason_and_count(
+    lenient,
+):
     def reasons(compiled):
         return [(one.code, one.count) for one in graphlift.explain(compiled).fallbacks]
 
@@ -341,7 +343,7 @@ def test_segments_give_their_graphs_guards_and_links():
 
 def test_time_goes_to_the_phase_that_spent_it(monkeypatch):
     clock = [0.0]
-    monkeypatch.setattr("graphlift.runtime.capture.perf_counter", lambda: clock[0])
+    monkeypatch.setattr("graphlift.diagnostics.accounting.perf_counter", lambda: clock[0])
 
     def backend(graph, specs):
         clock[0] += 5
@@ -389,12 +391,12 @@ def test_json_has_a_format_and_these_keys():
     parts += [recapture["changes"][0], segment, segment["nodes"][0], segment["guards"][0]]
     assert stored["format"] == 1 and [" ".join(part) for part in parts] == [
         "name backend stats seconds breaks recaptures recaptures_left_out fallbacks segments "
-        "listings",
+        "listings questions uncompiled loops",
         "place code reason remedy plain",
         "file line function source columns inside",
         "segment start first call changes",
         "place code reason remedy name old new guard",
-        "number start first graph nodes guards runner ending stop next seconds",
+        "number start first graph nodes guards runner ending stop next seconds code_from",
         "name op text inputs spec module place",
         "source text place routine",
     ]
@@ -432,3 +434,15 @@ def test_a_compiled_function_keeps_its_name_docstring_and_signature():
     for name in ("__name__", "__qualname__", "__doc__", "__module__"):
         assert getattr(compiled, name) == getattr(scale, name)
     assert inspect.signature(compiled) == inspect.signature(scale)
+
+
+def test_only_the_sources_in_a_guard_are_renamed():
+    class Cached:
+        def __init__(self):
+            self._table = {"k": 2}
+
+        def __call__(self, text):
+            return X * self._table["k"] * (text == "args[0]")
+
+    (segment,) = report_after(Cached(), ("args[0]",)).segments
+    assert {"text == 'args[0]'", "self._table['k'] == 2"} <= {one.text for one in segment.guards}

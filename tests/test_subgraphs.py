@@ -2,6 +2,7 @@ import warnings
 
 import numpy as np
 import pytest
+from harness import copies, like_plain, without_traceback
 
 import graphlift
 from graphlift import GraphCaptureError, cond, while_loop
@@ -9,20 +10,11 @@ from graphlift import GraphCaptureError, cond, while_loop
 ROWS = [np.array(row) for row in ([1.0, 2, 3], [-1.0, -2, -3], [4.0, -1, 0], [-9.0, 1, 1])]
 
 
-def outcome(function, *args):
-    try:
-        return function(*[np.copy(arg) for arg in args])
-    except Exception as error:
-        return type(error), str(error)
-
-
-def one_graph(program, calls=ROWS, **options):
-    compiled = graphlift.compile(program, fullgraph=True, **options)
-    for x in calls:
-        np.testing.assert_equal(outcome(compiled, x), outcome(program, x))
-    stats = graphlift.stats(compiled)
-    assert (stats.graphs, stats.hits, stats.fallbacks) == (1, len(calls) - 1, 0)
-    return compiled
+def one_graph(program, rows=ROWS, **options):
+    calls = copies((x,) for x in rows)
+    ran = like_plain(program, calls, fullgraph=True, **options)
+    assert (ran.stats.graphs, ran.stats.hits) == (1, len(rows) - 1)
+    return ran.compiled
 
 
 def test_branches_read_enclosing_values():
@@ -64,14 +56,24 @@ def test_the_branch_not_taken_raises_in_an_operation():
         at = x[0].astype(int) + 5
         return cond(at < 3, lambda: x[at] * 2, lambda: x.sum())
 
-    one_graph(program, [ROWS[0], np.array([-4.0, 7, 8]), np.array([-20.0, 0, 0])])
+    one_graph(
+        program, [ROWS[0], np.array([-4.0, 7, 8]), np.array([-20.0, 0, 0])], drive=without_traceback
+    )
 
 
 def test_the_branch_not_taken_ends_in_raise():
     def refuse():
         raise ValueError("negative", 3)
 
-    one_graph(lambda x: cond(x.sum() > 0, lambda: x * 2, refuse))
+    one_graph(lambda x: cond(x.sum() > 0, lambda: x * 2, refuse), drive=without_traceback)
+
+
+@pytest.mark.xfail(reason="on a warm call, the frames of a branch are missing or named _graph")
+def test_an_error_in_a_branch_has_the_frames_of_the_branch():
+    def refuse():
+        raise ValueError("negative")
+
+    one_graph(lambda x: cond(x.sum() > 0, lambda: x * 2, refuse), may_raise=True)
 
 
 def test_the_branch_not_taken_does_not_warn():
@@ -109,6 +111,7 @@ def test_while_loop(first):
 def test_a_loop_of_zero_trips_returns_its_arguments():
     compiled = graphlift.compile(lambda x: halving(x)[0] is x)
     assert [compiled(x) for x in ROWS[:2] * 2] == [False, True] * 2
+    assert graphlift.stats(compiled).hits
 
 
 def test_a_loop_whose_array_grows():
@@ -148,11 +151,7 @@ REFUSED = {
 @pytest.mark.parametrize("text", REFUSED)
 def test_what_is_refused_runs_plainly_or_names_the_remedy(text):
     program = REFUSED[text]
-    compiled = graphlift.compile(program)
-    for row in ROWS[1:] + ROWS:
-        ours, theirs = [(np.copy(row), []) for _ in range(2)]
-        np.testing.assert_equal((compiled(*ours), ours), (program(*theirs), theirs))
-    assert graphlift.stats(compiled).hits
+    like_plain(program, copies((row, []) for row in ROWS[1:] + ROWS))
     with pytest.raises(GraphCaptureError, match=f"{text}.*copy an input"):
         graphlift.compile(program, fullgraph=True)(np.copy(ROWS[1]), [])
 
@@ -183,3 +182,10 @@ def test_a_handler_in_a_body_runs(first):
         assert repr(results[0]) == repr(results[1])
     assert graphlift.stats(compiled).breaks == (first > 2)
     assert graphlift.stats(compiled).hits >= 2
+
+
+def test_a_nested_branch_that_is_not_taken_draws_nothing():
+    def inner(x):
+        return cond(x.max() > -100, lambda: x + np.random.rand(3), lambda: x * 3)
+
+    one_graph(lambda x: cond(x.sum() > 0, lambda: x * 2, lambda: inner(x)))

@@ -1,26 +1,13 @@
 """What a warm call's errors, warnings and log records say about where they came from."""
 
 import logging
-import traceback
 import warnings
 
 import numpy as np
 import pytest
+from harness import like_plain
 
 import graphlift
-
-
-def described(error):
-    frames = traceback.extract_tb(error.__traceback__)
-    lines = [(frame.name, frame.lineno) for frame in frames if frame.filename == __file__]
-    return repr(error), lines, error.__context__ and described(error.__context__)
-
-
-def outcome(function, at):
-    try:
-        return function(np.arange(3.0), np.array([at])).tolist()
-    except IndexError as error:
-        return described(error)
 
 
 def pick(x, index):
@@ -48,11 +35,10 @@ def in_a_class_body(x, index):
 @pytest.mark.parametrize("indices", [(0, 1, 9, 2), (9, 0, 9)], ids=["warm", "recording"])
 @pytest.mark.parametrize("function", [in_a_handler, in_a_generator, in_a_class_body])
 def test_an_operation_raises_with_its_frames_and_context(function, indices):
-    compiled = graphlift.compile(function)
-    for at in indices:
-        assert outcome(compiled, at) == outcome(function, at)
-    stats = graphlift.stats(compiled)
-    assert stats.hits and not stats.breaks
+    arguments = lambda at: (np.arange(3.0), np.array([at]))
+    plain_calls = int(indices[0] == 9)  # A first call that raises is finished by plain Python.
+    ran = like_plain(function, arguments, indices, may_raise=True, plain_calls=plain_calls)
+    assert not ran.stats.breaks
 
 
 def test_warnings_and_log_records_name_the_same_lines(caplog):

@@ -37,5 +37,9 @@ assert_type(graphlift.explain(bare).breaks[0].place.line, int)
 
 bare("one")  # type: ignore[arg-type]
 with_options(1, 2)  # type: ignore[call-arg]
-graphlift.compile(bare, mode="fast")  # type: ignore[call-overload]
+graphlift.compile(bare, speed="fast")  # type: ignore[call-overload]
 graphlift.complie(bare)  # type: ignore[attr-defined]
+assert_type(graphlift.stats(bare), graphlift.Stats)
+assert_type(graphlift.explain(bare), graphlift.Report)
+assert_type(graphlift.export(bare, (1,)), graphlift.Exported)
+assert_type(graphlift.fx_backend(print), graphlift.Backend)

@@ -7,14 +7,14 @@ import os
 import warnings
 
 import pytest
+from harness import ANY, Tolerance, like_plain
 from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
-
-import graphlift
 
 np = pytest.importorskip("numpy")
 
 EXAMPLES = int(os.environ.get("GRAPHLIFT_EXAMPLES", 25))
+ROUNDING = Tolerance(rtol=1e-5, atol=1e-5)
 DTYPES = "float64 float64 float32 int64 int32 int8 uint8 uint64 bool complex128".split()
 SHAPES = [(7,), (33,), (5, 3), (6, 6), (2, 9), (1, 6), (4, 1, 5), (3, 4, 2)]
 LAYOUTS = ["C", "C", "F", "reversed", "stepped", "unaligned"]
@@ -78,24 +78,8 @@ def arguments(seed, shape, kinds, aliasing):
     return a, b, c, 1 + seed
 
 
-def assert_alike(got, wanted):
-    assert type(got) is type(wanted)
-    if isinstance(wanted, np.ndarray | np.generic):
-        assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
-        for flag in ("C_CONTIGUOUS", "F_CONTIGUOUS", "WRITEABLE"):
-            assert got.flags[flag] == wanted.flags[flag]
-        if wanted.dtype.kind in "fc":
-            np.testing.assert_allclose(got, wanted, rtol=1e-5, atol=1e-5)
-        else:
-            np.testing.assert_array_equal(got, wanted)
-
-
-def sharing(values):
-    arrays = [value for value in values if type(value) is np.ndarray]
-    return [np.shares_memory(one, other) for one in arrays for other in arrays]
-
-
-def test_back_end_agrees_with_numpy(backend, watch):
+def test_back_end_agrees_with_numpy(backend):
+    watches = []
     kind = st.tuples(st.sampled_from(DTYPES), st.sampled_from(LAYOUTS))
 
     @settings(max_examples=EXAMPLES, phases=[Phase.generate])
@@ -108,22 +92,20 @@ def test_back_end_agrees_with_numpy(backend, watch):
     def check(lines, shape, kinds, aliasing):
         body = "\n ".join(["r = t = b * c", *lines, "return t, r"])
         exec(f"def program(a, b, c, k):\n {body}", scope := {"np": np})
-        plain = scope["program"]
-        compiled = graphlift.compile(plain, backend=backend)
-        for seed in range(3):
-            ours, theirs = (arguments(seed, shape, kinds, aliasing) for _ in range(2))
-            try:
-                wanted = (*plain(*theirs), *theirs)
-            except (TypeError, ValueError, IndexError, OverflowError):
-                assume(False)
-            got = (*compiled(*ours), *ours)
-            for pair in zip(got, wanted, strict=True):
-                assert_alike(*pair)
-            assert sharing(got) == sharing(wanted)
-        assert graphlift.stats(compiled).hits
+        program, make = scope["program"], lambda seed: arguments(seed, shape, kinds, aliasing)
+        try:
+            for seed in range(3):
+                program(*make(seed))
+        except (TypeError, ValueError, IndexError, OverflowError):
+            assume(False)
+        ran = like_plain(program, make, backend=backend, tolerance=ROUNDING, backend_runs=ANY)
+        assert ran.backend.runs or ran.backend.declined or not ran.backend.regions
+        watches.append(ran.backend)
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         warnings.filterwarnings("error", ".*back end failed")
         check()
-    assert watch.made > 10 and watch.declined < watch.made / 4
+    regions = sum(watch.regions for watch in watches)
+    assert regions > 10 and sum(watch.declined for watch in watches) < regions / 4
+    assert sum(watch.runs for watch in watches) > regions

@@ -1,22 +1,20 @@
 """Functions on JAX arrays that `jax.jit` refuses or freezes."""
 
+from unittest import mock
+
 import pytest
+from harness import Tolerance, assert_same, like_plain
 
 import graphlift
 
 jax = pytest.importorskip("jax")
 jnp, np = jax.numpy, pytest.importorskip("numpy")
 pytestmark = pytest.mark.filterwarnings("error:.*back end failed")
+ROUNDING = Tolerance(rtol=1e-5, atol=0)
 
 
-def assert_same(got, wanted):
-    for one, other in zip(jax.tree.leaves(got), jax.tree.leaves(wanted), strict=True):
-        assert type(one) is type(other) and jax.typeof(one) == jax.typeof(other)
-        np.testing.assert_allclose(one, other, rtol=1e-5)
-
-
-@pytest.mark.parametrize("name", ["eager", "xla"])
-def test_prints_state_and_branches_on_data(name, watch, capsys):
+@pytest.mark.parametrize("backend", ["eager", "xla"])
+def test_prints_state_and_branches_on_data(backend, capsys):
     def step(state, x):
         state["calls"] += 1
         y = jnp.tanh(x @ x.T) * state["calls"] + 1
@@ -25,41 +23,36 @@ def test_prints_state_and_branches_on_data(name, watch, capsys):
             return (y * 2).mean(axis=0)
         return jax.nn.relu(y - 1).at[0].set(5.0)
 
-    def run(function):
+    def six_steps(function):
         state = {"calls": 0}
         results = [function(state, jnp.full((2, 3), v)) for v in (0.1, -0.2, 0.3, -0.4, 0.5, -0.6)]
         return results, state, capsys.readouterr().out
 
-    compiled = graphlift.compile(step, backend=name)
-    got, wanted = run(compiled), run(step)
-    assert_same(got[0], wanted[0])
-    assert got[1:] == wanted[1:]
-    assert graphlift.stats(compiled).hits and not graphlift.stats(compiled).fallbacks
-    assert bool(watch.made) == (name == "xla")
+    like_plain(step, calls=2, drive=six_steps, backend=backend, tolerance=ROUNDING)
 
 
-def test_the_usual_operations_are_one_graph_and_one_program(watch):
+def test_the_usual_operations_are_one_graph_and_one_program():
     def program(x, key, scale):
         noise = jax.random.normal(jax.random.split(key)[0], x.shape, dtype=jnp.float32)
         y = (x * scale + noise).astype(jnp.float16).reshape(-1)[1:]
         return y.at[jnp.arange(2)].add(1).sum() / x.ndim, jnp.linalg.norm(x) ** 2, len(x)
 
-    compiled = graphlift.compile(program, backend="xla", fullgraph=True)
-    for seed in range(4):
-        args = jnp.ones((2, 3)), jax.random.key(seed), 0.5 + seed
-        assert_same(compiled(*args), program(*args))
-    assert graphlift.stats(compiled).hits == 2
-    assert watch.made == 2 and watch.declined == 1  # That one was JAX tracing it.
+    def arguments(seed):
+        return jnp.ones((2, 3)), jax.random.key(seed), 0.5 + seed
+
+    ran = like_plain(program, arguments, 4, backend="xla", fullgraph=True, tolerance=ROUNDING)
+    assert ran.stats.hits == 2
+    assert (ran.backend.regions, ran.backend.runs, ran.backend.declined) == (2, 2, 0)
 
 
+@pytest.mark.needs_no_backend("XLA is given nothing whose shape depends on data")
 def test_shapes_that_depend_on_data():
     def program(x):
         kept = x[x > 0] * 2
         return kept + 1, kept.shape, jnp.nonzero(x)[0].size
 
-    compiled = graphlift.compile(program, backend="xla")
-    for values in ([1.0, -1, 0], [1.0, 2, 3], [-1.0, 0, 0]):
-        assert_same(compiled(jnp.array(values)), program(jnp.array(values)))
+    calls = [(jnp.array(values),) for values in ([1.0, -1, 0], [1.0, 2, 3], [-1.0, 0, 0])]
+    like_plain(program, calls * 2, backend="xla", tolerance=ROUNDING, backend_runs=0)
 
 
 def test_weak_types_and_settings_are_guarded():
@@ -75,11 +68,13 @@ def test_weak_types_and_settings_are_guarded():
 
 
 def test_under_jax_transformations_it_runs_plainly():
-    compiled = graphlift.compile(lambda x: (jnp.sin(x) * x).sum(), backend="xla")
-    x = jnp.arange(3.0)
-    for _ in range(2):
-        assert_same(jax.jit(compiled)(x), compiled(x))
-        assert_same(jax.grad(compiled)(x), jnp.cos(x) * x + jnp.sin(x))
+    def transformed(function, x):
+        gradient = jax.grad(function)(x)
+        assert_same(gradient, jnp.cos(x) * x + jnp.sin(x), ROUNDING)
+        return jax.jit(function)(x), function(x), gradient
+
+    program, calls = lambda x: (jnp.sin(x) * x).sum(), [(jnp.arange(3.0),)] * 2
+    like_plain(program, calls, drive=transformed, backend="xla", tolerance=ROUNDING, plain_calls=2)
 
 
 def test_assignment_raises_jaxs_error():
@@ -90,3 +85,15 @@ def test_assignment_raises_jaxs_error():
     for _ in range(2):
         with pytest.raises(TypeError, match="immutable"):
             compiled(jnp.ones(2))
+    assert graphlift.stats(compiled).captures
+
+
+@pytest.mark.parametrize("name", ["__add__", "sum"])
+def test_a_replaced_operator_or_method_is_seen(name):
+    def drive(function, x, is_replaced):
+        member = (lambda self, *_: self[None]) if is_replaced else getattr(type(x), name)
+        with mock.patch.object(type(x), name, member):
+            return function(x)
+
+    calls = [(jnp.ones(2), is_replaced) for is_replaced in (False, False, True, True, False)]
+    like_plain(lambda x: ((x + x).shape, x.sum().shape), calls, drive=drive)

@@ -116,7 +116,7 @@ def _quiet():
 def _opaque(graph, specs):
     """A back end whose failures don't tell how far it got, as a compiler's don't."""
     run = graph.to_callable()
-    if any(node.meta.get("impure") or node.meta.get("warns") for node in graph.nodes):
+    if any(not node.is_pure or getattr(node.facts.library, "warns", False) for node in graph.nodes):
         return run
 
     def compiled(*inputs):

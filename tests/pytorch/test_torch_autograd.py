@@ -1,13 +1,13 @@
 """`autograd.Function` and `checkpoint`, each as one node with a subgraph."""
 
 import pytest
+from harness import like_plain
 
 torch = pytest.importorskip("torch")
 
 from torch.autograd import Function  # noqa: E402
 from torch.nn import functional as F  # noqa: E402
 from torch.utils.checkpoint import checkpoint  # noqa: E402
-from torch_checks import assert_same  # noqa: E402
 
 import graphlift  # noqa: E402
 
@@ -152,36 +152,38 @@ BROKEN = {
 }
 
 
-def observe(program, call, rows):
-    torch.manual_seed(call)
-    SETTINGS["scale"], LOG[:] = 2.0 + (call > 2), []
+def with_backward(function, scale, rows):
+    SETTINGS["scale"], LOG[:] = scale, []
     x = torch.randn(rows, 4, requires_grad=True)
-    result = program(x)
-    (grad,) = torch.autograd.grad(result.sum(), x)
-    return result, grad, LOG[:], torch.get_rng_state()
+    result = function(x)
+    return result, torch.autograd.grad(result.sum(), x), LOG
 
 
-def compare(program, exact=True, **options):
-    compiled = graphlift.compile(program, **options)
-    for call, rows in enumerate([3, 3, 3, 3, 5, 6, 7]):
-        assert_same(observe(compiled, call, rows), observe(program, call, rows), exact)
-    assert graphlift.stats(compiled).hits >= 3
-    return graphlift.stats(compiled)
+def differentiated(program, **options):
+    calls = [(2.0, 3)] * 3 + [(3.0, rows) for rows in (3, 5, 6, 7)]
+    stats = like_plain(program, calls, drive=with_backward, **options).stats
+    assert stats.hits >= 3
+    return stats
 
 
 @pytest.mark.parametrize("name", WHOLE)
 def test_one_graph(name):
-    compare(WHOLE[name], fullgraph=True)
+    differentiated(WHOLE[name], fullgraph=True)
 
 
-@pytest.mark.parametrize("name", ["straight through", "returns its input", "checkpoint"])
+@pytest.mark.parametrize("name", ["straight through", "checkpoint"])
 def test_a_compiling_back_end_leaves_backward_to_autograd(name):
-    compare(WHOLE[name], fullgraph=True, backend="aot_eager")
+    differentiated(WHOLE[name], fullgraph=True, backend="aot_eager")
+
+
+@pytest.mark.needs_no_backend("what follows a result that may be an alias stays with torch")
+def test_a_compiling_back_end_and_a_function_that_returns_its_input():
+    differentiated(WHOLE["returns its input"], fullgraph=True, backend="aot_eager", backend_runs=0)
 
 
 @pytest.mark.parametrize("name", BROKEN)
 def test_what_no_subgraph_can_hold_is_a_break(name):
-    assert compare(BROKEN[name]).breaks == 1
+    assert differentiated(BROKEN[name]).breaks == 1
 
 
 def test_the_result_has_the_users_grad_fn_and_a_second_derivative():

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+from harness import ANY, Fresh, assert_same, like_plain
 
 torch = pytest.importorskip("torch")
 if not torch.cuda.is_available():
@@ -12,7 +13,7 @@ if not torch.cuda.is_available():
 from torch import nn  # noqa: E402
 from torch.nn import functional as F  # noqa: E402
 from torch.utils.checkpoint import checkpoint  # noqa: E402
-from torch_checks import agree, assert_same  # noqa: E402
+from torch_samples import ROUNDING  # noqa: E402
 
 import graphlift  # noqa: E402
 
@@ -41,7 +42,7 @@ WHOLE = {
 
 @pytest.mark.parametrize("name", WHOLE)
 def test_one_graph_at_any_size(name):
-    assert agree(lambda: WHOLE[name], matrix, calls=6, fullgraph=True).hits == 4
+    assert like_plain(WHOLE[name], matrix, calls=6, fullgraph=True).stats.hits == 4
 
 
 def test_the_device_is_guarded():
@@ -72,7 +73,7 @@ def test_a_program_may_change_the_stream():
         torch.cuda.synchronize()
         return z - 1, inside, torch.cuda.current_stream() == side
 
-    assert agree(lambda: program, matrix).hits
+    assert like_plain(program, matrix, compiled_calls=ANY, plain_calls=ANY).stats.hits
 
 
 def test_a_warm_call_can_be_part_of_a_cuda_graph():
@@ -98,7 +99,7 @@ def test_overlap_is_guarded():
         x = torch.randn(8, device="cuda")
         return x[:4], x[2:6] if call > 1 else x[4:]
 
-    assert agree(lambda: program, args, calls=4, backend="aot_eager").hits == 2
+    assert like_plain(program, args, calls=4, backend="aot_eager").stats.hits == 2
 
 
 def training(scaled=False, **options):
@@ -120,7 +121,7 @@ def training(scaled=False, **options):
 
 @pytest.mark.parametrize("options", [{}, {"fused": True}, {"capturable": True}, {"scaled": True}])
 def test_training_is_exact(options):
-    stats = agree(lambda: training(**options), matrix, calls=6)
+    stats = like_plain(Fresh(lambda: training(**options)), matrix, calls=6).stats
     assert stats.hits and not stats.fallbacks
 
 
@@ -129,10 +130,16 @@ def test_inductor():
     def make():
         return nn.TransformerEncoderLayer(16, 2, 32, dropout=0).cuda()
 
-    assert agree(make, matrix, calls=6, exact=False, backend="inductor").hits == 4
-    assert agree(training, lambda _: matrix(0), calls=5, exact=False, backend="inductor").hits
+    assert (
+        like_plain(Fresh(make), matrix, calls=6, tolerance=ROUNDING, backend="inductor").stats.hits
+        == 4
+    )
+    like_plain(
+        Fresh(training), lambda _: matrix(0), calls=5, tolerance=ROUNDING, backend="inductor"
+    )
 
 
+@pytest.mark.own_process
 def test_work_on_the_cpu_does_not_start_cuda():
     script = """
 import torch, graphlift

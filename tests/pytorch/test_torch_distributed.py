@@ -1,11 +1,13 @@
 """Two processes over gloo, on loopback. Each runs this file as a script."""
 
 import datetime
+import faulthandler
 import os
 import subprocess
 import sys
 
 import pytest
+from harness import assert_same
 
 import graphlift
 
@@ -13,7 +15,6 @@ torch = pytest.importorskip("torch")
 
 import torch.distributed as dist  # noqa: E402
 from torch import nn  # noqa: E402
-from torch_checks import assert_same  # noqa: E402
 
 RANKS = 2
 
@@ -73,6 +74,7 @@ def collectives(x):
 
 
 def main(rank, store):
+    faulthandler.dump_traceback_later(200, exit=True)  # It says where a rank is stuck.
     timeout = datetime.timedelta(seconds=120)
     dist.init_process_group("gloo", f"file://{store}", timeout, RANKS, rank)
     check_training(nn.parallel.DistributedDataParallel)
@@ -86,9 +88,11 @@ def main(rank, store):
 
 
 @pytest.mark.skipif(not dist.is_available(), reason="torch was built without distributed")
+@pytest.mark.own_process
 def test_ddp_fsdp_and_collectives_agree_with_eager(tmp_path):
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     environment = {**os.environ, "GLOO_SOCKET_IFNAME": loopback, "OMP_NUM_THREADS": "1"}
+    environment["PYTHONPATH"] = os.pathsep.join(sys.path)
     command = [sys.executable, __file__]
     ranks = [
         subprocess.Popen([*command, str(rank), tmp_path / "store"], env=environment)

@@ -3,6 +3,7 @@
 import contextlib
 
 import pytest
+from harness import Fresh, Watch, assert_same, like_plain
 
 import graphlift
 
@@ -14,9 +15,9 @@ from torch.autograd import Variable, forward_ad  # noqa: E402
 from torch.overrides import TorchFunctionMode  # noqa: E402
 from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
 from torch.utils.checkpoint import checkpoint  # noqa: E402
-from torch_checks import agree, assert_same, matrix  # noqa: E402
+from torch_samples import ROUNDING, matrix  # noqa: E402
 
-from graphlift.adapters.torch import ambient  # noqa: E402
+from graphlift.adapters.torch import private  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 
@@ -97,7 +98,7 @@ WHOLE = {
 
 @pytest.mark.parametrize("name", WHOLE)
 def test_captured_whole(name):
-    assert agree(lambda: WHOLE[name], matrix, fullgraph=True).graphs == 1
+    assert like_plain(WHOLE[name], matrix, fullgraph=True).stats.graphs == 1
 
 
 def gradient_of(function):
@@ -193,10 +194,17 @@ BROKEN = {
 }
 
 
+# Plain Python finishes each call of these.
+HANDED_OVER = {
+    "dual": dict(plain_calls=5),
+    "scope": dict(plain_calls=5),
+}
+
+
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("name", BROKEN)
 def test_right_by_a_break(name):
-    agree(lambda: BROKEN[name], matrix, calls=5)
+    assert like_plain(BROKEN[name], matrix, calls=5, **HANDED_OVER.get(name, {})).stats.captures
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -222,6 +230,7 @@ def test_other_kinds_of_tensor_in_a_plain_one_s_place(convert):
     compiled = graphlift.compile(program)
     for x in [torch.ones(2, 2), convert(torch.ones(2, 2))] * 2:
         assert compiled(x) == program(x)
+    assert graphlift.stats(compiled).hits
 
 
 def tied():
@@ -273,7 +282,7 @@ MODULES = {
 
 @pytest.mark.parametrize("name", MODULES)
 def test_modules_are_one_graph(name):
-    assert agree(MODULES[name], matrix, calls=4, fullgraph=True).hits >= 2
+    assert like_plain(Fresh(MODULES[name]), matrix, calls=4, fullgraph=True).stats.hits >= 2
 
 
 def packed():
@@ -288,19 +297,24 @@ def packed():
     return program
 
 
+SCRIPTED = [
+    lambda: nn.Sequential(torch.jit.script(nn.Linear(4, 2)), nn.ReLU()),
+    lambda: torch.jit.trace(nn.Linear(4, 2), torch.ones(3, 4)),
+]
+
+
 @pytest.mark.parametrize(
     "make",
     [
         lambda: nn.Sequential(nn.LazyLinear(3), nn.LazyBatchNorm1d()),
-        lambda: nn.Sequential(torch.jit.script(nn.Linear(4, 2)), nn.ReLU()),
-        lambda: torch.jit.trace(nn.Linear(4, 2), torch.ones(3, 4)),
+        *(SCRIPTED if hasattr(torch.jit, "trace") else ()),  # Later versions have no TorchScript.
         lambda: nn.BatchNorm1d(4, momentum=None),
         lambda: nn.DataParallel(nn.Linear(4, 2)),
         packed,
     ],
 )
 def test_other_modules(make):
-    agree(make, matrix, calls=5)
+    like_plain(Fresh(make), matrix, calls=5)
 
 
 def test_changes_to_a_module_are_seen():
@@ -335,6 +349,7 @@ def test_a_backward_hook_runs():
     for _ in range(3):
         compiled(torch.ones(3, 4, requires_grad=True)).sum().backward()
     assert seen == [(3, 4)] * 3
+    assert graphlift.stats(compiled).hits
 
 
 class Functions(TorchFunctionMode):
@@ -372,15 +387,17 @@ def test_a_mode_sees_what_it_would_and_costs_no_break_for_each_operation(kind):
     compiled(x)
     for _ in range(2):
         assert seen_in(compiled) == seen_in(program) != []
-    assert graphlift.stats(compiled).captures <= 3
+    assert 1 <= graphlift.stats(compiled).captures <= 3
 
 
 def test_compiled_code_under_a_transform():
     compiled, x = graphlift.compile(lambda x: x.sin().sum() * x.shape[0]), torch.randn(4, 4)
     compiled(x[0])
     for _ in range(2):
-        assert_same(torch.vmap(compiled)(x), x.sin().sum(1) * 4, exact=False)
+        assert_same(torch.vmap(compiled)(x), x.sin().sum(1) * 4, ROUNDING)
         assert_same(torch.func.grad(compiled)(x), x.cos() * 4)
+    compiled(x[0])
+    assert graphlift.stats(compiled).hits
 
 
 def test_a_profiler_sees_scopes():
@@ -389,6 +406,7 @@ def test_a_profiler_sees_scopes():
     with torch.autograd.profiler.profile() as profile:
         compiled(x), compiled(x)
     assert [event.name for event in profile.function_events].count("scope") == 2
+    assert graphlift.stats(compiled).hits
 
 
 def test_the_user_s_markers_are_honoured():
@@ -419,15 +437,14 @@ def test_a_kernel_s_setting_is_guarded():
     fused = compiled(x)
     with nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH):
         assert compiled(x) == program(x) != fused
+    assert graphlift.stats(compiled).captures == 2
 
 
 def test_the_device_and_the_stream_are_guarded(monkeypatch):
     """With stand-ins for CUDA's functions, so this shows only the guards."""
     now = {"device": 0, "stream": 7}
-    monkeypatch.setattr(ambient, "_has", lambda device: device == "cuda")
-    monkeypatch.setattr(ambient, "_cuda", lambda name: True)
-    monkeypatch.setattr(torch._C, "_cuda_getDevice", lambda: now["device"], False)
-    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda at: now["stream"], False)
+    monkeypatch.setattr(private, "has_cuda_started", lambda: True)
+    monkeypatch.setattr(private, "STARTED_CUDA", [(now.get, ("device",)), (now.get, ("stream",))])
     compiled, captures = graphlift.compile(lambda x: x + 1), []
     for change in ({}, {}, {"stream": 8}, {"device": 1}, {}):
         now.update(change)
@@ -449,12 +466,12 @@ def test_the_device_and_the_stream_are_guarded(monkeypatch):
 )
 def test_fake_tensors_give_shapes_where_no_rule_does(operation):
     sizes = [(2, 4), (3, 6), (5, 8), (4, 7), (9, 3), (1, 2), (6, 11), (3, 9)]
-    stats = agree(
-        lambda: lambda x: tuple(operation(x).shape),
+    stats = like_plain(
+        lambda x: tuple(operation(x).shape),
         lambda call: (torch.ones(sizes[call]),),
         calls=len(sizes),
         dynamic=True,
-    )
+    ).stats
     assert stats.hits >= 4
 
 
@@ -466,7 +483,7 @@ def as_a_leaf(x):
 
 @pytest.mark.parametrize("backend", ["eager", "aot_eager"])
 def test_a_new_tensor_may_come_to_require_a_gradient(backend):
-    assert agree(lambda: as_a_leaf, matrix, fullgraph=True, backend=backend).graphs == 1
+    assert like_plain(as_a_leaf, matrix, fullgraph=True, backend=backend).stats.graphs == 1
 
 
 @pytest.mark.parametrize("backend", ["eager", "aot_eager"])
@@ -481,10 +498,10 @@ def test_numpy_scalars_are_numbers(backend):
     def args(call):
         return torch.randn(3, 4), np.float64(call + 0.5), np.int64(1 + (call > 3))
 
-    assert agree(lambda: program, args, calls=4, fullgraph=True, backend="eager").captures == 2
-    agree(lambda: program, args, calls=7, backend=backend)
+    assert like_plain(program, args, calls=4, fullgraph=True, backend="eager").stats.captures == 2
+    like_plain(program, args, calls=7, backend=backend)
     keeps_dtype = lambda x, scale, count: (torch.tensor(scale), torch.as_tensor([scale, count]))
-    agree(lambda: keeps_dtype, args)
+    like_plain(keeps_dtype, args)
 
 
 @torch.inference_mode()
@@ -496,7 +513,7 @@ def inferring(x, index):
 
 @pytest.mark.parametrize("backend", ["eager", "aot_eager"])
 @pytest.mark.parametrize("breaks", [False, True])
-def test_inference_mode(backend, breaks):
+def test_inference_mode(backend, breaks, monkeypatch):
     def program(x, index):
         with torch.inference_mode():
             y = x + 1
@@ -504,6 +521,7 @@ def test_inference_mode(backend, breaks):
                 graphlift.graph_break()
         return inferring(x, index), y, x * 3
 
+    watch = Watch().start(monkeypatch, backend)
     compiled = graphlift.compile(program, backend, fullgraph=not breaks)
     x = torch.ones(4, requires_grad=True)
     for at in (0, 1, 7, 2):
@@ -516,6 +534,7 @@ def test_inference_mode(backend, breaks):
             assert result[1].is_inference() and not result[-1].is_inference()
         assert torch.is_grad_enabled() and not torch.is_inference_mode_enabled()
     assert graphlift.stats(compiled).hits >= 2
+    assert bool(watch.runs) == (backend != "eager")
 
 
 def reshaped_in_place(x):
@@ -545,8 +564,8 @@ def test_a_new_tensor_may_be_reshaped_in_place(backend):
     def args(call):
         return (torch.randn(3, 4, dtype=torch.float64 if call > 2 else torch.float32),)
 
-    assert agree(lambda: reshaped_in_place, args, 5, fullgraph=True, backend=backend).hits == 3
-    assert agree(lambda: reshaped_with_an_alias, args, backend=backend).breaks == 2
+    assert like_plain(reshaped_in_place, args, 5, fullgraph=True, backend=backend).stats.hits == 3
+    assert like_plain(reshaped_with_an_alias, args, backend=backend).stats.breaks == 2
 
 
 def test_torch_cond_is_a_subgraph():

@@ -7,13 +7,14 @@ import warnings
 from pathlib import Path
 
 import pytest
+from harness import Fresh, assert_same, like_plain, without_traceback
 
 import graphlift
 
 torch = pytest.importorskip("torch")
 
 from torch import nn  # noqa: E402
-from torch_checks import agree, assert_same, matrix  # noqa: E402
+from torch_samples import ROUNDING, matrix  # noqa: E402
 
 from graphlift.backends.fx import fx_backend, named_backend, to_fx  # noqa: E402
 
@@ -113,7 +114,7 @@ def old_spellings(x):
 )
 def test_programs_agree_with_eager(program):
     spy = Spy()
-    agree(lambda: program, matrix, calls=6, backend=spy.backend)
+    like_plain(program, matrix, calls=6, backend=spy.backend)
     assert spy.runs
     assert torch.is_grad_enabled() and not torch.is_autocast_enabled("cpu")
 
@@ -145,7 +146,13 @@ def test_training_under_a_schedule_stops_compiling(kind):
     def make_sgd():
         return training(lambda weights: torch.optim.SGD(weights, lr=0.01, momentum=0.9))
 
-    stats = agree(make_sgd if kind == "SGD" else make, matrix, 12, False, backend=spy.backend)
+    stats = like_plain(
+        Fresh(make_sgd if kind == "SGD" else make),
+        matrix,
+        12,
+        tolerance=ROUNDING,
+        backend=spy.backend,
+    ).stats
     assert stats.fallbacks == 0
     assert stats.captures == 3 and len(spy.modules) <= 8
     updates = [m for m in spy.modules if any(n.name == "floats" for n in m.graph.nodes)]
@@ -166,7 +173,9 @@ SIZES = [(2, 4), (3, 6), (5, 8), (1, 4), (7, 2), (4, 4), (0, 2), (6, 10), (3, 5)
 @pytest.mark.parametrize("view", [lambda x: x, lambda x: x.repeat(1, 2)[:, ::2]])
 def test_what_the_back_end_assumes_of_sizes_is_guarded(program, view):
     spy = Spy()
-    stats = agree(lambda: program, lambda n: (view(torch.randn(SIZES[n])),), 9, backend=spy.backend)
+    stats = like_plain(
+        program, lambda n: (view(torch.randn(SIZES[n])),), 9, backend=spy.backend
+    ).stats
     assert stats.hits >= 3 and spy.runs >= 3
 
 
@@ -186,15 +195,13 @@ def test_an_error_in_a_piece_leaves_the_state_as_plain_python_does():
         with torch.no_grad():
             return x[index] * 2
 
-    compiled = graphlift.compile(program, backend="aot_eager")
-    for _ in range(2):
-        compiled(torch.ones(3), torch.tensor([1]))
-    with pytest.raises(IndexError):
-        compiled(torch.ones(3), torch.tensor([5]))
+    calls = [(torch.ones(3), torch.tensor([at])) for at in (1, 1, 5)]
+    like_plain(program, calls, backend="aot_eager", may_raise=True, backend_runs=1)
     assert torch.is_grad_enabled()
 
 
-def test_a_failing_back_end_warns_once_and_shows_the_node():
+@pytest.mark.needs_no_backend("the back end is meant to fail")
+def test_a_failing_back_end_warns_once_and_shows_the_node(lenient):
     class Picky(torch.fx.Interpreter):
         def call_method(self, target, args, kwargs):
             if target == "cos":
@@ -208,12 +215,16 @@ def test_a_failing_back_end_warns_once_and_shows_the_node():
     backend = fx_backend(lambda module, examples: Picky(module).run(*examples))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        agree(lambda: program, lambda n: (torch.ones(n // 2 + 2),), calls=5, backend=backend)
+        like_plain(
+            program, lambda n: (torch.ones(n // 2 + 2),), calls=5, backend=backend, backend_runs=0
+        )
     [text] = [str(warning.message) for warning in caught]
     assert "no cosine" in text and "\n  %sin" in text and "\n> %cos" in text and "%tan" in text
     assert torch.is_grad_enabled()
 
 
+@pytest.mark.needs_no_capture("it compiles nothing")
+@pytest.mark.needs_no_backend("it compiles nothing")
 def test_names_and_bad_arguments():
     assert named_backend("no such thing") is None
     assert type(pickle.loads(pickle.dumps(named_backend("inductor")))) is type(Spy().backend)
@@ -230,7 +241,7 @@ def test_a_graph_converts_to_a_module():
         modules.append(to_fx(graph))
         return modules[-1]
 
-    agree(lambda: nn.Sequential(nn.Linear(4, 2), nn.GELU()), matrix, backend=backend)
+    like_plain(nn.Sequential(nn.Linear(4, 2), nn.GELU()), matrix, backend=backend)
     [module] = modules
     assert isinstance(module, torch.fx.GraphModule)
     assert [node.op for node in module.graph.nodes].count("placeholder") == 3
@@ -256,14 +267,15 @@ def test_inductor_with_gradients_and_changing_sizes(quick_inductor):
     for rows in (2, 3, 5, 9):
         x = torch.randn(rows, 4)
         got, want = (torch.autograd.grad(f(x), layer.weight) for f in (compiled, program))
-        assert_same(got, want, exact=False)
+        assert_same(got, want, ROUNDING)
     assert (len(spy.modules), spy.runs) == (1, 3)
 
 
-def test_a_missing_compiler_gives_eager_and_one_warning(quick_inductor):
+@pytest.mark.needs_no_backend("the back end is meant to fail")
+def test_a_missing_compiler_gives_eager_and_one_warning(quick_inductor, lenient):
     with torch._inductor.config.patch({"cpp.cxx": ("no-such-compiler",), "fx_graph_cache": False}):
         with pytest.warns(Warning, match="C\\+\\+ compiler") as caught:
-            agree(lambda: lambda x: x.sin() * 17, matrix, backend="inductor")
+            like_plain(lambda x: x.sin() * 17, matrix, backend="inductor", backend_runs=0)
     assert sum("back end failed" in str(warning.message) for warning in caught) == 1
 
 
@@ -289,8 +301,8 @@ def test_a_result_keeps_its_layout_under_inductor_s_decompositions():
         fw_compiler=lambda module, examples: torch._functorch.aot_autograd.make_boxed_func(module),
         decompositions=select_decomp_table(),
     )
-    compiled, x = graphlift.compile(program, backend=fx_backend(compiler)), torch.ones(1, 5, 2, 8)
-    assert [compiled(x).stride() for _ in range(2)] == [program(x).stride()] * 2
+    strides, calls = lambda function, x: function(x).stride(), [(torch.ones(1, 5, 2, 8),)] * 2
+    like_plain(program, calls, drive=strides, backend=fx_backend(compiler))
 
 
 def test_an_error_before_any_write_to_an_input_reaches_its_handler():
@@ -306,7 +318,7 @@ def test_an_error_before_any_write_to_an_input_reaches_its_handler():
     def args(call):
         return torch.ones(3), torch.tensor([call]), []
 
-    assert agree(lambda: program, args, calls=5, backend="aot_eager").graphs == 1
+    assert like_plain(program, args, calls=5, backend="aot_eager").stats.graphs == 1
 
 
 @pytest.mark.parametrize("write", [torch.Tensor.add_, lambda mean, _: normalise(mean)])
@@ -315,14 +327,12 @@ def test_an_error_never_repeats_a_write_to_an_input(write):
         write(mean, 1)
         return mean.nonzero()[index]
 
-    compiled = graphlift.compile(program, backend="aot_eager")
-    for at in (0, 0, 7):
-        ours, theirs = torch.ones(3), torch.ones(3)
-        for function, mean in ((compiled, ours), (program, theirs)):
-            with pytest.raises(IndexError) if at else contextlib.nullcontext():
-                function(mean, torch.tensor([at]))
-        assert_same(ours, theirs, exact=False)
-    assert graphlift.stats(compiled).captures == 1
+    def call(function, mean, at):
+        with pytest.raises(IndexError) if at else contextlib.nullcontext():
+            function(mean, torch.tensor([at]))
+
+    args, options = lambda at: (torch.ones(3), at), dict(backend="aot_eager", tolerance=ROUNDING)
+    assert like_plain(program, args, (0, 0, 7), drive=call, **options).stats.captures == 1
 
 
 def normalise(mean):
@@ -330,8 +340,48 @@ def normalise(mean):
 
 
 def test_a_graph_is_not_reused_in_another_grad_mode():
-    compiled = graphlift.compile(lambda x: x.sin(), backend="aot_eager")
-    for enabled in (False, True, False, True):
+    def in_mode(function, enabled):
         with torch.set_grad_enabled(enabled):
-            assert compiled(torch.ones(3, requires_grad=True)).requires_grad == enabled
-    assert graphlift.stats(compiled).graphs == 2
+            return function(torch.ones(3, requires_grad=True))
+
+    calls = [(False,), (True,)] * 2
+    ran = like_plain(lambda x: x.sin(), calls, drive=in_mode, backend="aot_eager", backend_runs=2)
+    assert ran.stats.graphs == 2
+
+
+def test_the_number_of_threads_is_guarded():
+    def arguments(call):
+        torch.set_num_threads(1 + call // 2)
+        return (torch.ones(3),)
+
+    before = torch.get_num_threads()
+    try:
+        assert like_plain(lambda x: x.sum(), arguments, 4, backend="aot_eager").stats.graphs == 2
+    finally:
+        torch.set_num_threads(before)
+
+
+def test_an_error_after_a_write_reaches_the_handler_around_the_write():
+    def program(x, mean, index):
+        x = x / 255
+        try:
+            return (x + normalise(mean))[index]
+        except IndexError:
+            return "handled"
+
+    def arguments(call):
+        return torch.ones(2, 3), torch.zeros(3), torch.tensor([9 * (call == 2)])
+
+    like_plain(program, arguments, 4, backend="aot_eager", tolerance=ROUNDING)
+
+
+def test_a_write_does_not_move_ahead_of_an_operation_that_raises():
+    def program(x, index, count):
+        picked = x[index]
+        count.add_(1)
+        return picked, count.item()
+
+    def arguments(call):
+        return torch.ones(3), torch.tensor([9 * (call == 2)]), torch.zeros(())
+
+    like_plain(program, arguments, 4, backend="aot_eager", may_raise=True, drive=without_traceback)

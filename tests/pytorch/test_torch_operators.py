@@ -1,8 +1,10 @@
 """What the adapter says of each operator, checked on the samples of torch's own operator database.
 
-By default each operator gets one sample. Set GRAPHLIFT_SAMPLES for more.
+By default each operator gets one sample. Set GRAPHLIFT_SAMPLES for more, and GRAPHLIFT_DYNAMIC for
+symbolic shapes.
 """
 
+import functools
 import itertools
 import os
 import subprocess
@@ -10,72 +12,20 @@ import sys
 import warnings
 
 import pytest
+from harness import outcome, without_traceback
 
 import graphlift
-from graphlift.graph import map_nodes
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("expecttest")
 
-from torch.utils._pytree import tree_leaves, tree_map_only  # noqa: E402
+from audit import auditing  # noqa: E402
+from torch.utils._pytree import tree_map_only  # noqa: E402
 
 SAMPLES = int(os.environ.get("GRAPHLIFT_SAMPLES", "1"))
+DYNAMIC = bool(os.environ.get("GRAPHLIFT_DYNAMIC")) or None
 # Their elements are whatever was in memory.
 UNINITIALISED = ("empty", "new_empty", "resize_")
-
-
-def tensors_of(value):
-    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
-
-
-def auditing(complaints, audited):
-    """A back end that holds each node to what it declares."""
-
-    def run_node(node, values):
-        args, kwargs = map_nodes((node.args, node.kwargs), values.__getitem__)
-        operands = tensors_of((args, kwargs))
-        before, generator = [one.clone() for one in operands], torch.get_rng_state()
-        if node.op == "call_method":
-            result = getattr(args[0], node.target)(*args[1:], **kwargs)
-        else:
-            result = node.target(*args, **kwargs)
-        if not node.meta.get("impure"):
-            if not torch.equal(generator, torch.get_rng_state()):
-                complaints.add(f"{node.name} draws random numbers")
-            if not all(map(same_tensor, operands, before)):
-                complaints.add(f"{node.name} writes an argument")
-        spec = node.meta.get("spec")
-        if spec is not None and (spec.dtype, spec.shape) != (result.dtype, result.shape):
-            complaints.add(f"{node.name} has metadata that depends on data")
-        audited.add(node.name)
-        return result
-
-    def backend(graph, specs):
-        def run(*inputs):
-            values = dict(zip(graph.nodes, inputs))
-            for node in graph.nodes[len(inputs) : -1]:
-                values[node] = run_node(node, values)
-            return map_nodes(graph.last.args[0], values.__getitem__)
-
-        return run
-
-    return backend
-
-
-def same_tensor(got, want):
-    if got.layout is not torch.strided:
-        got, want = got.to_dense(), want.to_dense()
-    if (got.dtype, got.shape, got.requires_grad) != (want.dtype, want.shape, want.requires_grad):
-        return False
-    if got.dtype is torch.complex32:
-        got, want = got.cfloat(), want.cfloat()
-    return bool(((got == want) | (got != got) & (want != want)).all())
-
-
-def same(got, want):
-    if isinstance(want, torch.Tensor):
-        return same_tensor(got, want)
-    return got == want or (got != got and want != want)
 
 
 def copied(tensor):
@@ -98,14 +48,9 @@ def changed(tensor):
     return tensor
 
 
-def outcome(function, operator, arguments):
-    args, kwargs = tree_map_only(torch.Tensor, copied, arguments)
-    torch.default_generator.manual_seed(0)
-    try:
-        result = function(operator, args, kwargs)
-    except Exception as error:
-        return [type(error)]
-    return tree_leaves((result, args, kwargs, torch.get_rng_state()))
+def outcome_of(function, operator, arguments):
+    make = lambda: tree_map_only(torch.Tensor, copied, arguments)
+    return outcome(functools.partial(function, operator), make, drive=without_traceback)
 
 
 def program(operator, args, kwargs):
@@ -143,20 +88,24 @@ def main():
         for arguments in samples_of(info):
             other = tree_map_only(torch.Tensor, changed, arguments)
             for operator in filter(None, (unseeded(info), info.inplace_variant)):
-                compiled = graphlift.compile(program, backend=auditing(complaints, audited))
+                compiled = graphlift.compile(
+                    program, auditing(complaints, audited), dynamic=DYNAMIC
+                )
                 for given in (arguments, other, arguments):
-                    want = outcome(program, operator, given)
-                    got = outcome(compiled, operator, given)
-                    if len(got) != len(want) or not all(map(same, got, want)):
-                        complaints.add(f"{info.name} gives another result")
+                    want = outcome_of(program, operator, given)
+                    got = outcome_of(compiled, operator, given)
+                    if (difference := got.difference(want)) is not None:
+                        complaints.add(f"{info.name} gives another result: {difference}")
     print(len(audited), "operators")
     assert not complaints, sorted(complaints)
     assert len(audited) > 600
 
 
+@pytest.mark.own_process
 def test_operators_do_what_the_adapter_says():
     """In a process of its own, since importing the database changes torch's settings."""
-    done = subprocess.run([sys.executable, __file__], capture_output=True, text=True)
+    env = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    done = subprocess.run([sys.executable, __file__], env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
 

@@ -1,13 +1,14 @@
 """Training steps: the same weights as plain Python, bit for bit, from few graphs."""
 
 import pytest
+from harness import ANY, Fresh, assert_same, like_plain
 
 import graphlift
 
 torch = pytest.importorskip("torch")
 
 from torch import nn, optim  # noqa: E402
-from torch_checks import agree, assert_same, matrix  # noqa: E402
+from torch_samples import matrix  # noqa: E402
 
 OPTIMIZERS = [
     cls
@@ -51,7 +52,9 @@ def trainer(cls, set_to_none=True, **options):
 @pytest.mark.parametrize("cls", OPTIMIZERS, ids=lambda cls: cls.__name__)
 def test_every_optimizer_matches_bit_for_bit(cls):
     options = {"max_iter": 3} if cls is optim.LBFGS else {}
-    assert agree(lambda: trainer(cls, **options), matrix, calls=8).graphs
+    expected = {"compiled_calls": ANY} if cls is optim.LBFGS else {}  # Its history keeps growing.
+    stats = like_plain(Fresh(lambda: trainer(cls, **options)), matrix, calls=8, **expected).stats
+    assert stats.graphs and stats.hits
 
 
 @pytest.mark.parametrize(
@@ -66,12 +69,12 @@ def test_every_optimizer_matches_bit_for_bit(cls):
     ],
 )
 def test_a_step_breaks_only_at_backward(cls, options):
-    stats = agree(lambda: trainer(cls, **options), matrix, calls=5)
+    stats = like_plain(Fresh(lambda: trainer(cls, **options)), matrix, calls=5).stats
     assert (stats.breaks, stats.fallbacks) == (1, 0)
 
 
 def test_gradients_that_are_zeroed_in_place():
-    agree(lambda: trainer(optim.Adam, set_to_none=False), matrix, calls=5)
+    like_plain(Fresh(lambda: trainer(optim.Adam, set_to_none=False)), matrix, calls=5)
 
 
 def test_accumulation_and_clipping():
@@ -91,7 +94,7 @@ def test_accumulation_and_clipping():
 
         return step
 
-    stats = agree(make, matrix, calls=18)
+    stats = like_plain(Fresh(make), matrix, calls=18).stats
     assert (stats.breaks, stats.fallbacks) == (1, 0) and stats.captures <= 7
 
 
@@ -101,7 +104,7 @@ def test_clipping_gradients_of_several_dtypes():
         sum(weight.square().sum() for weight in weights).backward()
         return nn.utils.clip_grad_norm_(weights, 1.0), [weight.grad for weight in weights]
 
-    agree(lambda: program, matrix)
+    like_plain(program, matrix)
 
 
 @pytest.mark.parametrize("name", SCHEDULES)
@@ -142,4 +145,4 @@ def test_an_optimizer_s_hooks_run():
 
         return step
 
-    agree(make, matrix)
+    like_plain(Fresh(make), matrix)

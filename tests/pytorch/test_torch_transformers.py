@@ -1,6 +1,10 @@
 """Real architectures, built from small configs with random weights."""
 
+import threading
+from unittest.mock import ANY
+
 import pytest
+from harness import Fresh, assert_same, like_plain, without_traceback
 
 import graphlift
 
@@ -8,7 +12,6 @@ torch = pytest.importorskip("torch")
 hf = pytest.importorskip("transformers")
 
 from torch.utils._pytree import tree_leaves  # noqa: E402
-from torch_checks import agree, assert_same  # noqa: E402
 
 TOKENS = dict(vocab_size=99, pad_token_id=0, bos_token_id=1, eos_token_id=2)
 WIDTH = dict(hidden_size=32, intermediate_size=32, num_attention_heads=4, num_hidden_layers=2)
@@ -66,7 +69,9 @@ def no_grad():
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_an_architecture_is_one_graph(name):
-    stats = agree(lambda: tensors_from(build(name)), ARCHITECTURES[name][0], fullgraph=True)
+    stats = like_plain(
+        Fresh(lambda: tensors_from(build(name))), ARCHITECTURES[name][0], fullgraph=True
+    ).stats
     assert stats.hits >= 1
 
 
@@ -80,7 +85,7 @@ def test_a_print_in_every_layer(capsys, monkeypatch):
         return forward(self, *args, **kwargs)
 
     monkeypatch.setattr(attention, "forward", noisy)
-    stats = agree(lambda: tensors_from(model), text)
+    stats = like_plain(Fresh(lambda: tensors_from(model)), text).stats
     assert capsys.readouterr().out == "".join(f"layer {at}\n" for at in range(16)) * 6
     assert stats.fallbacks == 0 and stats.graphs <= 8
 
@@ -106,3 +111,49 @@ def test_generate(whole, do_sample):
         captures.append(graphlift.stats(compiled).captures)
     assert graphlift.stats(compiled).hits >= 24
     assert whole or captures == [3, 3, 3]
+
+
+def test_without_is_compiling_a_check_of_the_input_raises_its_own_error():
+    config = hf.LlavaConfig(
+        vision_config=hf.CLIPVisionConfig(**WIDTH, image_size=8, patch_size=4),
+        text_config=hf.LlamaConfig(**DECODER),
+        image_token_index=98,
+        image_seq_length=4,
+    )
+    model, errors = hf.LlavaForConditionalGeneration(config).eval(), []
+
+    def logits(image_tokens):
+        ids = torch.ones(1, 6, dtype=torch.long)
+        ids[0, :image_tokens] = 98
+        return model(input_ids=ids, pixel_values=torch.ones(1, 3, 8, 8)).logits
+
+    def drive(function, count):
+        found = without_traceback(function, count)
+        errors.extend(found[:1] if type(found) is tuple else ())
+        return found
+
+    like_plain(logits, [(4,), (4,), (3,)], drive=drive, is_compiling=False, plain_calls=ANY)
+    assert errors == [ValueError, ValueError]
+
+
+@pytest.mark.parametrize("in_a_thread", [False, True])
+def test_without_is_compiling_a_second_model_leaves_the_hidden_states_alone(in_a_thread):
+    model, other, lengths = build("llama"), build("roberta"), []
+
+    def run_other():
+        output = other(torch.full((1, 7), 3), output_hidden_states=in_a_thread)
+        lengths.append(len(output.hidden_states or ()))
+
+    def hook(module, args, output):
+        if in_a_thread:
+            thread = threading.Thread(target=run_other)
+            thread.start()
+            thread.join()
+        else:
+            run_other()
+
+    def hidden_states(inputs):
+        return model(**inputs, output_hidden_states=True).hidden_states, lengths.pop()
+
+    model.layers[0].register_forward_hook(hook)
+    like_plain(hidden_states, lambda call: text(0), is_compiling=False, plain_calls=ANY)

@@ -27,8 +27,12 @@ def load(path):
     return module
 
 
+def marks_of(case):
+    return [pytest.mark.needs_no_capture("plain Python may run it all")] if case.may_skip else []
+
+
 RUNS = [
-    pytest.param(path, name, library, id=f"{path.stem}.{name}-{library}")
+    pytest.param(path, name, library, id=f"{path.stem}.{name}-{library}", marks=marks_of(case))
     for path in sorted(Path(__file__).with_name("cases").glob("*.py"))
     for name, case in vars(load(path)).items()
     if isinstance(case, Case)

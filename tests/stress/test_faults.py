@@ -9,6 +9,7 @@ import os
 import signal
 import sys
 import time
+import traceback
 import warnings
 from pathlib import Path
 
@@ -19,9 +20,11 @@ from effort import report, sized
 import graphlift
 import graphlift_guards
 import graphlift_sources
+from graphlift.deopt.resume import run_plainly
 from graphlift.interp.machine import Probe
 from graphlift.interp.registry import RULES
-from graphlift.runtime.heights import stack_heights
+from graphlift.recorder.operations import _run
+from graphlift.trace.deopt_point import DeoptPoint
 
 OURS = tuple(
     f"{Path(package.__file__).parent}{os.sep}"
@@ -49,13 +52,13 @@ def failing_once(function, error):
 
 
 PLACES = {
-    "learning": ("graphlift.runtime.cache", "learn"),
-    "ending": ("graphlift.runtime.attempt", "next_step"),
-    "planning": ("graphlift.runtime.attempt", "Plan"),
-    "effects": ("graphlift.runtime.attempt", "_operand"),
+    "learning": ("graphlift.runtime.capture", "learn"),
+    "ending": ("graphlift.runtime.capture", "next_step"),
+    "planning": ("graphlift.runtime.capture", "Plan"),
+    "effects": ("graphlift.deopt.materialise", "_value"),
     "lowering": ("graphlift_guards", "GuardSet.lower"),
     "runner": ("graphlift.runtime.publishing", "generate"),
-    "graph": ("graphlift.graph.graph", "emit"),
+    "graph": ("graphlift.ir.graph", "emit"),
 }
 STAGES = [*PLACES, "rule", "back end"]
 
@@ -156,6 +159,33 @@ def writing(x, log):
         log.append("closed")
 
 
+def dropping(x, log):
+    """After each write it drops a value that only the array from before the write could give."""
+    for step in doubled([1, 2]):
+        log.append(x * step)
+        with np.errstate(divide="raise"):
+            x += log[-1]
+        log.append(np.geterr()["divide"] + str(step))
+        log[-2] = log[-2] + 1
+    return x.sum()
+
+
+def failing(x, log):
+    try:
+        with np.errstate(divide="raise"):
+            x += 1
+            np.divide(x, np.array([2.0, 0.0]), out=x)  # It writes, and then it raises.
+    except FloatingPointError:
+        log.append("caught")
+    return x[0]
+
+
+def has_no_way_back(frame):
+    """Within the way back itself, or an operation that is a function of ours, such as `cond`."""
+    codes = [one.f_code for one, _ in traceback.walk_stack(frame)]
+    return run_plainly.__code__ in codes or _run.__code__ in codes[2:]
+
+
 @contextlib.contextmanager
 def raising_at(turn, error):
     """Raise as the `turn`th of graphlift's own functions starts. The list gets that function."""
@@ -165,8 +195,9 @@ def raising_at(turn, error):
         code = frame.f_code
         if event == "call" and code.co_filename.startswith(OURS) and code.co_name != "__del__":
             if not code.co_flags & inspect.CO_GENERATOR and next(turns) == turn:
-                hit.append(code.co_qualname)
-                raise error
+                hit.append("no way back" if has_no_way_back(frame) else code.co_qualname)
+                if hit != ["no way back"]:
+                    raise error
 
     def dropped(unraisable):
         if unraisable.exc_value is error:
@@ -181,14 +212,15 @@ def raising_at(turn, error):
         sys.unraisablehook = hook
 
 
-def sweep(program, error, warned=()):
+def sweep(program, error, warned=(), prepare=lambda: None):
     """For each place: its name, the compiled function, its outcome and its arguments."""
     graphlift.compile(program)(np.ones(2), [])
-    threshold = gc.get_threshold()
+    threshold, modes = gc.get_threshold(), np.geterr()
     for turn in itertools.count(0, sized(101, 1)):
         compiled, args = graphlift.compile(program), (np.ones(2), [])
         if warned:
             warned.clear()
+        prepare()
         with raising_at(turn, error()) as hit:
             try:
                 outcome = compiled(*args)
@@ -198,8 +230,11 @@ def sweep(program, error, warned=()):
             return
         assert gc.isenabled() and gc.get_threshold() == threshold, hit
         # Python drops what a finalizer raises. The handler's first instant is beyond its reach.
-        if hit[0] not in (None, "Cache.missed"):
+        assert hit[0] != "no way back" or program not in (reading, writing)
+        if hit[0] not in (None, "Cache.missed", "no way back"):
+            assert np.geterr() == modes, hit
             yield hit[0], compiled, outcome, args
+        np.seterr(**modes)
 
 
 def plainly(program):
@@ -231,33 +266,59 @@ def test_an_interrupt_at_each_of_our_calls(program):
     report(f"{places} places")
 
 
-@pytest.mark.parametrize("program", [reading, writing])
+@pytest.mark.parametrize("program", [reading, writing, dropping, failing])
 def test_a_fault_at_each_of_our_calls(program, lenient):
-    places = raised = 0
+    places = 0
     for place, compiled, outcome, args in sweep(program, ZeroDivisionError, lenient):
-        places += 1
-        if outcome is ZeroDivisionError:  # In mid-instruction, and with an array already written.
-            assert args[0][1] == 2 and args[1] in STOPPED[2:], place
-            raised += 1
-        else:
-            np.testing.assert_equal((outcome, args), plainly(program), place)
+        np.testing.assert_equal((outcome, args), plainly(program), place)
         assert_works_afterwards(compiled, program)
         assert len(lenient) <= 1, (place, [str(warning.message) for warning in lenient])
-    assert places > 10 and raised < places / 8
-    report(f"{places} places; at {raised} the fault was raised in the program")
+        places += 1
+    assert places > 10
+    report(f"{places} places")
 
 
-def test_stack_heights_are_those_of_the_interpreter(monkeypatch):
-    pairs = []
+def test_a_fault_leaves_torchs_modes_and_random_state_as_plain_python_does(lenient):
+    torch = pytest.importorskip("torch")
 
-    def note(trace):
-        frame = trace.frame
-        if trace.pending is None:
-            pairs.append((stack_heights(frame.real)[frame.at], len(frame.slots) - frame.code.size))
+    def noisy(t):
+        return t + torch.rand(2)
 
-    monkeypatch.setattr(Probe, "hook", note)
-    graphlift.compile(writing)(np.ones(2), [])
-    assert len(pairs) > 50 and all(ours == theirs for ours, theirs in pairs)
+    def program(x, log):
+        t = torch.ones(2)
+        with torch.inference_mode():
+            log.append(torch.is_inference_mode_enabled())
+        with torch.no_grad():
+            t = noisy(t)
+        return graphlift.cond(t.sum() > 0, noisy, torch.neg, [t]).tolist()
+
+    def state():
+        found = torch.rand(1).item(), torch.is_grad_enabled(), torch.is_inference_mode_enabled()
+        torch.default_generator.manual_seed(0)
+        return found
+
+    state()
+    expected, places = (*plainly(program), state()), 0
+    for place, _, outcome, args in sweep(program, ZeroDivisionError, lenient, state):
+        np.testing.assert_equal((outcome, args, state()), expected, place)
+        places += 1
+    assert places > 10
+    report(f"{places} places")
+
+
+def test_a_value_is_kept_for_a_fault_only_until_the_next_write(monkeypatch):
+    def program(x):
+        for _ in range(50):
+            y = x * 2
+            x += y
+        return x
+
+    kept = []
+    monkeypatch.setattr(
+        Probe, "hook", lambda trace: kept.append(len(trace.state(DeoptPoint).reals))
+    )
+    graphlift.compile(program)(np.zeros(2))
+    assert max(kept) == 1
 
 
 # ---- By a timer ----------------------------------------------------------------------------------

@@ -10,6 +10,8 @@ import types
 import numpy as np
 import pytest
 from effort import sized
+from harness import like_plain
+from internals import compile_tiny_arrays
 
 import graphlift
 
@@ -39,13 +41,9 @@ def renamed(function, text):
     return types.FunctionType(code, function.__globals__, text, None, function.__closure__)
 
 
-def assert_agrees(program, make_args, equal=np.testing.assert_equal, **options):
-    compiled = graphlift.compile(program, **options)
-    for _ in range(3):
-        ours, theirs = make_args(), make_args()
-        equal(compiled(*ours), program(*theirs))
-    assert graphlift.stats(compiled).hits >= 2 and graphlift.stats(compiled).graphs
-    assert str(graphlift.explain(compiled))
+def check_and_explain(program, make_args, **options):
+    ran = like_plain(program, [make_args] * 3, compiled_calls=2, **options)
+    assert ran.stats.graphs and str(graphlift.explain(ran.compiled))
 
 
 def passing(first, table, holder, text):
@@ -62,7 +60,7 @@ def test_as_a_key_an_attribute_a_keyword_a_constant_and_a_name_in_code(text):
         holder = types.SimpleNamespace(**{"old" + text: np.full(2, 3.0)})
         return np.ones(2), {text: np.full(2, 2.0)}, holder, text
 
-    assert_agrees(renamed(passing, text), make_args, dynamic=False)
+    check_and_explain(renamed(passing, text), make_args, dynamic=False)
 
 
 FIELDS = [text for text in TEXTS if text and "\ud800" not in text][:: sized(2, 1)]
@@ -71,7 +69,7 @@ FIELDS = [text for text in TEXTS if text and "\ud800" not in text][:: sized(2, 1
 @pytest.mark.parametrize("text", FIELDS, ids=range(len(FIELDS)))
 def test_as_an_argument_of_an_array_operation(text):
     program = lambda records, words: (records[text] * 2, words == text, np.char.add(words, text))
-    assert_agrees(program, lambda: (np.ones(2, [(text, float)]), np.array([text, "a"])))
+    check_and_explain(program, lambda: (np.ones(2, [(text, float)]), np.array([text, "a"])))
 
 
 class Liar:
@@ -119,7 +117,7 @@ def test_a_repr_that_lies_or_raises(manner):
     assert str(graphlift.explain(compiled)) and str(graphlift.explain(keyed))
 
 
-def test_a_back_ends_error_that_cannot_be_printed():
+def test_a_back_ends_error_that_cannot_be_printed(lenient):
     def backend(graph, specs):
         raise type("Unspeakable", (Mute, Exception), {})
 
@@ -134,11 +132,12 @@ def arithmetic(first, table, text):
 
 
 @pytest.mark.parametrize("backend, library", [("numba", "numba"), *sized([], [("xla", "jax")])])
-def test_in_a_kernel(backend, library):
+def test_in_a_kernel(backend, library, monkeypatch):
     pytest.importorskip(library)
+    compile_tiny_arrays(monkeypatch, backend)
     for text in TEXTS[:: sized(4, 1)]:
         make_args = lambda: (np.ones(5000), {text: np.full(5000, 2.0)}, text)
-        assert_agrees(renamed(arithmetic, text), make_args, backend=backend)
+        check_and_explain(renamed(arithmetic, text), make_args, backend=backend)
 
 
 @pytest.mark.parametrize("backend", [None, *sized([], ["aot_eager", "inductor"])])
@@ -149,4 +148,4 @@ def test_in_an_fx_graph(backend):
     for text in TEXTS[:: sized(2, 1)]:
         make_args = lambda: (torch.ones(2), {text: torch.full((2,), 2.0)}, text)
         program = renamed(arithmetic, text)
-        assert_agrees(program, make_args, torch.testing.assert_close, backend=backend)
+        check_and_explain(program, make_args, backend=backend)

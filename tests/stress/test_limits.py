@@ -13,6 +13,7 @@ import graphlift_native as native
 from graphlift import limits
 
 
+@pytest.mark.needs_no_capture("it reads the manual")
 def test_the_table_in_the_docs_has_every_limit():
     page = (Path(__file__).parents[2] / "docs" / "limits.md").read_text()
     rows = re.findall(r"^\| `([A-Z_]+)` \| ([\d,]+) \|", page, re.MULTILINE)
@@ -38,7 +39,7 @@ KINDS = [type("Kind", (), {"gain": gain}) for gain in range(150)]
 
 
 @pytest.mark.parametrize("program", [at_the_start, after_breaks])
-def test_it_settles_says_so_once_and_recovers(program, caplog):
+def test_it_settles_says_so_once_and_recovers(program, caplog, untimed):
     compiled, x = graphlift.compile(program), np.ones(1)
     assert [compiled(kind, x)[0] for kind in KINDS] == list(range(150))
     assert graphlift.stats(compiled).captures <= 1 + 2 * limits.CAPTURES_PER_ENTRY
@@ -57,7 +58,7 @@ def test_it_settles_says_so_once_and_recovers(program, caplog):
     assert graphlift.stats(compiled).hits > before.hits
 
 
-def test_cached_cases_keep_hitting_among_misses():
+def test_cached_cases_keep_hitting_among_misses(untimed):
     compiled, x = graphlift.compile(at_the_start), np.ones(1)
     for kind in KINDS[:65]:
         compiled(kind, x)
@@ -141,6 +142,7 @@ def check(names, depth):
 
 
 @once_unless_full
+@pytest.mark.own_process
 def test_endless_recursion_is_an_error_under_pythons_limit():
     assert printed(
         RECURSIONS,
@@ -152,6 +154,7 @@ def test_endless_recursion_is_an_error_under_pythons_limit():
     ) == ["survived", "overflow"]
 
 
+@pytest.mark.own_process
 def test_deep_recursion_on_stacks_of_every_size():
     sizes = sized([64, 320], [64, 96, 128, 192, 256, 320, 512, 1024, 8192])
     assert printed(
@@ -167,6 +170,7 @@ def test_deep_recursion_on_stacks_of_every_size():
     ) == ["survived"] * len(sizes)
 
 
+@pytest.mark.own_process
 def test_recursion_that_stays_in_python_needs_no_stack():
     depth = sized(1000, 200_000)
     assert printed(
@@ -179,6 +183,7 @@ def test_recursion_that_stays_in_python_needs_no_stack():
     ) == ["True True", "1"]
 
 
+@pytest.mark.own_process
 def test_native_recursion_that_runs_no_python_frame():
     assert printed(
         RECURSIONS,
@@ -206,6 +211,7 @@ def test_native_recursion_that_runs_no_python_frame():
 
 
 @once_unless_full
+@pytest.mark.own_process
 def test_a_first_call_near_the_recursion_limit_works_where_plain_python_does():
     assert printed("""
         def at_depth(levels, function, x, log):
@@ -224,6 +230,7 @@ def test_a_first_call_near_the_recursion_limit_works_where_plain_python_does():
 
 
 @once_unless_full
+@pytest.mark.own_process
 def test_a_capture_waits_for_a_stack_with_room():
     assert printed(
         RECURSIONS,
@@ -248,6 +255,7 @@ def test_a_capture_waits_for_a_stack_with_room():
 
 
 @once_unless_full
+@pytest.mark.own_process
 def test_cyclic_huge_and_deep_arguments():
     """The caps are those of the system, which ends a process that is past one."""
     lines = printed(f"""

@@ -47,7 +47,7 @@ class Box:
     total = 0
 
 
-def test_warm_calls():
+def test_warm_calls(untimed):
     def program(x, at, box, *rest, **named):
         box.total += 1
         box.last = [x * named["gain"], {"rest": rest}]
@@ -92,7 +92,7 @@ def missing(x, turn):
 
 
 @pytest.mark.parametrize("program", [handing_over, raising_at_a_break, raising_out, missing])
-def test_the_other_ways_through_a_call(program):
+def test_the_other_ways_through_a_call(program, untimed):
     compiled, x, calls = graphlift.compile(program), np.ones(2), sized(1000, 100_000)
 
     def call(times):
@@ -149,6 +149,7 @@ def test_rounds_of_reset():
     play(10)
     with staying_flat(f"{rounds} resets", x, compiled, slack=sized(25, 100)):
         play(rounds)
+    assert graphlift.stats(compiled).hits
 
 
 def test_rounds_with_torch_models():
@@ -186,6 +187,7 @@ def test_a_recording_call_frees_its_arrays_without_the_collector():
         del x
         assert [reference() for reference in references] == [None, None]
         assert not gc.isenabled()
+    assert graphlift.stats(compiled).captures == 1
 
 
 @pytest.mark.parametrize("warm", [False, True])
@@ -210,6 +212,7 @@ def test_a_call_that_raises_frees_its_arrays_without_the_collector(program, warm
             compiled(x, np.array(5))
         del x
         assert reference() is None and bool(graphlift.stats(compiled).hits) == warm
+    assert graphlift.stats(compiled).captures
 
 
 def test_a_cache_holds_no_large_argument():
@@ -227,6 +230,7 @@ def test_a_cache_holds_no_large_argument():
     assert held < 4 * 10**6 and graphlift.stats(compiled).hits
 
 
+@pytest.mark.needs_no_capture("it calls nothing")
 def test_each_native_object_is_collected_in_a_cycle():
     class Holder:
         def __call__(self):

@@ -50,6 +50,7 @@ def test_a_copy_of_a_torch_module(backend, copier):
 
 @pytest.mark.parametrize("method", ["spawn", pytest.param("fork", marks=forks)])
 @once_unless_full
+@pytest.mark.own_process
 def test_a_pool_of_processes(method):
     assert printed(
         f"""
@@ -65,6 +66,7 @@ def test_a_pool_of_processes(method):
 
 @forks
 @once_unless_full
+@pytest.mark.own_process
 def test_a_fork_while_another_thread_captures():
     assert printed(
         f"""
@@ -95,6 +97,7 @@ def test_a_fork_while_another_thread_captures():
     ) == ["{0}"]
 
 
+@pytest.mark.own_process
 def test_exit_is_clean():
     """Also with compiled functions in cycles, in `builtins`, and called while Python shuts down."""
     assert printed(
@@ -116,6 +119,7 @@ def test_exit_is_clean():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only glibc unwinds a thread that it ends")
+@pytest.mark.own_process
 def test_exit_with_daemon_threads_inside_native_calls():
     assert printed("""
         import itertools, threading, time

@@ -14,7 +14,7 @@ from effort import PATIENCE, once_unless_full, printed, report, sized
 
 import graphlift
 import graphlift_sources
-from graphlift.graph import Graph
+from graphlift.ir import Graph
 
 
 @pytest.fixture
@@ -193,7 +193,7 @@ def test_a_change_to_the_collector_during_a_capture_stays(change, monkeypatch):
         change()
         expected = observed()
         gc.enable(), gc.set_threshold(*before)
-        monkeypatch.setattr("graphlift.runtime.attempt.activate", change)
+        monkeypatch.setattr("graphlift.runtime.capture.activate", change)
         graphlift.compile(lambda x: x + 1)(1)
         assert observed() == expected
     finally:
@@ -201,6 +201,7 @@ def test_a_change_to_the_collector_during_a_capture_stays(change, monkeypatch):
 
 
 @once_unless_full
+@pytest.mark.own_process
 def test_a_thread_that_calls_compiled_code_while_it_imports(tmp_path):
     (tmp_path / "slow_library.py").write_text(
         "import __main__, time\n__main__.importing.set()\ntime.sleep(0.2)\n"
@@ -209,7 +210,7 @@ def test_a_thread_that_calls_compiled_code_while_it_imports(tmp_path):
     (tmp_path / "its_adapter.py").write_text("import slow_library")
     assert printed(f"""
         import threading
-        from graphlift.arrays.discovery import when_imported
+        from graphlift.adapters.discovery import when_imported
         sys.path.append({str(tmp_path)!r})
         when_imported("wave", "its_adapter")
         importing, compiled = threading.Event(), graphlift.compile(lambda x: x + 1)
@@ -287,7 +288,7 @@ def test_a_back_end_that_compiles_and_calls_what_it_is_compiling():
 
 
 def test_finalizers_call_and_reset_at_every_collection():
-    answers, threshold = [], gc.get_threshold()
+    answers, hits, threshold = [], [], gc.get_threshold()
 
     class Litter:
         def __init__(self):
@@ -311,10 +312,12 @@ def test_finalizers_call_and_reset_at_every_collection():
     try:
         for _ in range(sized(100, 5000)):
             assert compiled(x, [0])[0] == 3
+            hits.append(graphlift.stats(compiled).hits)
             gc.collect(1)
     finally:
         gc.set_threshold(*threshold)
     assert len(answers) > 10 and set(answers) == {3}
+    assert any(hits)
 
 
 def test_a_weak_reference_callback_calls_in_mid_segment():

@@ -132,6 +132,7 @@ def outer(x):
 
 
 @pytest.mark.parametrize("stop", ["breakpoint()", "pdb.set_trace()"])
+@pytest.mark.own_process
 def test_pdb_stops_in_the_programs_frame(stop, tmp_path):
     (tmp_path / "debugged.py").write_text(DEBUGGED.format(stop))
     lines = printed(
@@ -146,6 +147,7 @@ def test_pdb_stops_in_the_programs_frame(stop, tmp_path):
     assert seen == ["4.0)", "2.0)"] * 2 and lines[-1].endswith("result [50.0, 50.0]")
 
 
+@pytest.mark.own_process
 def test_a_pdb_breakpoint_in_a_warm_function(tmp_path):
     (tmp_path / "debugged.py").write_text(DEBUGGED.format("pass"))
     lines = printed(
@@ -164,6 +166,7 @@ def test_a_pdb_breakpoint_in_a_warm_function(tmp_path):
 
 
 @pytest.mark.parametrize("core", ["ctrace", pytest.param("sysmon", marks=needs_monitoring)])
+@pytest.mark.own_process
 def test_coverage_finds_the_lines_of_a_warm_function(core, tmp_path, monkeypatch):
     pytest.importorskip("coverage")
     monkeypatch.setenv("COVERAGE_CORE", core)

@@ -2,7 +2,9 @@ import operator
 
 import pytest
 
-from graphlift.graph import Graph
+from graphlift.ir import Graph
+
+pytestmark = pytest.mark.needs_no_capture("it builds its graphs itself")
 
 
 def sample():

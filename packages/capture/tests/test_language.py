@@ -4,7 +4,7 @@ import contextlib
 import sys
 
 import pytest
-from twins import agree, described
+from harness import like_plain, settles
 
 import graphlift
 
@@ -248,7 +248,7 @@ def class_statement_that_raises(n):
 
 @pytest.mark.parametrize("function", WHOLE, ids=lambda function: function.__name__)
 def test_is_captured_whole(function):
-    agree(function, 0, 1, 2, 3)
+    settles(function, 0, 1, 2, 3)
 
 
 def test_a_class_is_new_on_each_call():
@@ -278,7 +278,7 @@ def test_a_class_sees_later_changes_to_its_base(monkeypatch):
 
         return Local(n).scaled()
 
-    compiled = agree(function, 5)
+    compiled = settles(function, 5).compiled
     monkeypatch.setattr(Base, "gain", 3)
     assert compiled(5) == 15
     seen = []
@@ -299,7 +299,7 @@ def test_a_class_body_can_be_interrupted(interrupt):
 
         return Local().method()
 
-    agree(function, 2, breaks=1, fallbacks=interrupt is locals)
+    settles(function, 2, breaks=1, fallbacks=interrupt is locals)
 
 
 def test_a_class_with_hooks_runs_plainly():
@@ -325,8 +325,8 @@ def test_a_class_with_hooks_runs_plainly():
 
         return Local.n
 
-    agree(with_set_name, 2, breaks=1, fallbacks=1)
-    agree(with_slots, 2, breaks=1, fallbacks=1)
+    settles(with_set_name, 2, breaks=1, fallbacks=1)
+    settles(with_slots, 2, breaks=1, fallbacks=1)
     compiled = graphlift.compile(with_metaclass)
     assert [compiled(n) for n in range(3)] == [0, 1, 2]
 
@@ -339,22 +339,22 @@ def test_a_break_inside_except_star_keeps_what_is_handled():
             graphlift.graph_break()
             raise TypeError(sys.exception().exceptions[0].args)
 
-    agree(function, 1, 2, breaks=1)
+    settles(function, 1, 2, breaks=1)
 
 
 def test_an_error_is_chained_to_what_the_caller_handles():
     def function():
         raise KeyError
 
-    compiled, seen = graphlift.compile(function), []
-    for call in (compiled, compiled, function):
+    def in_a_handler(function):
         try:
             raise ValueError
         except ValueError:
             with pytest.raises(KeyError) as raised:
-                call()
-        seen.append(described(raised.value))
-    assert seen[0] == seen[1] == seen[2]
+                function()
+        return raised.value
+
+    like_plain(function, drive=in_a_handler, compiled_calls=2)
 
 
 @pytest.mark.parametrize(
@@ -370,7 +370,7 @@ def test_a_break_in_a_loop_is_one_break(walk):
             seen["last"] = item
         return seen
 
-    agree(function, 1, breaks=1)
+    settles(function, 1, breaks=1)
 
 
 def test_a_loop_over_a_dict_sees_writes_to_it_after_a_break():
@@ -384,6 +384,7 @@ def test_a_loop_over_a_dict_sees_writes_to_it_after_a_break():
 
     compiled = graphlift.compile(function)
     assert [compiled(n) for n in (7, 8, 9)] == [[1, 2, 7], [1, 2, 8], [1, 2, 9]]
+    assert graphlift.stats(compiled).hits
 
 
 def test_an_iterator_keeps_its_place_in_a_list_that_shrinks_and_grows():
@@ -398,3 +399,4 @@ def test_an_iterator_keeps_its_place_in_a_list_that_shrinks_and_grows():
 
     compiled = graphlift.compile(function)
     assert [compiled(6) for _ in range(3)] == [6, 6, 6]
+    assert graphlift.stats(compiled).hits

@@ -5,7 +5,7 @@ import sys
 import textwrap
 
 import pytest
-from twins import agree
+from harness import settles
 
 import graphlift
 from graphlift import limits
@@ -15,6 +15,7 @@ def down(depth):
     return 0 if depth == 0 else down(depth - 1) + 1
 
 
+@pytest.mark.own_process
 def test_recursion_is_one_segment_under_a_raised_limit():
     script = """
         import graphlift
@@ -38,11 +39,12 @@ def test_recursion_that_overflows_plainly_overflows_compiled(excess):
         with pytest.raises(RecursionError):
             function(sys.getrecursionlimit() + excess)
     assert compiled(5) == 5
+    assert graphlift.stats(compiled).captures
 
 
 def test_a_cached_recursion_overflows_when_it_is_called_from_deeper():
     depth = sys.getrecursionlimit() // 2
-    compiled = agree(down, depth)
+    compiled = settles(down, depth).compiled
 
     def from_deeper(levels, function):
         return from_deeper(levels - 1, function) if levels else function(depth)
@@ -63,6 +65,7 @@ def test_an_overflow_reaches_the_handlers_of_inlined_frames():
 
     compiled = graphlift.compile(endless)
     assert [compiled([]) for _ in range(3)] == [1, 1, 1]
+    assert graphlift.stats(compiled).captures
 
 
 def test_one_break_far_down_is_one_break():
@@ -72,7 +75,7 @@ def test_one_break_far_down_is_one_break():
             return 0
         return descend(depth - 1) + depth
 
-    assert graphlift.stats(agree(descend, 300, breaks=1)).captures == 2
+    assert settles(descend, 300, breaks=1).stats.captures == 2
 
 
 def test_a_break_at_every_level_makes_few_segments():
@@ -80,8 +83,8 @@ def test_a_break_at_every_level_makes_few_segments():
         graphlift.graph_break()
         return descend(depth - 1) + depth if depth else 0
 
-    compiled = agree(descend, 500, breaks=1, fallbacks=1)
-    assert graphlift.stats(compiled).captures <= limits.RECURSION_AT_BREAK + 3
+    ran = settles(descend, 500, breaks=1, fallbacks=1)
+    assert ran.stats.captures <= limits.RECURSION_AT_BREAK + 3
 
 
 def summed(count):
@@ -104,7 +107,7 @@ def generated(count):
 
 @pytest.mark.parametrize("loop", [summed, counted, generated])
 def test_a_long_loop_costs_one_break_and_its_caller_goes_on(loop):
-    agree(lambda count: loop(count) + 1, 10 * limits.LOOP_ITERATIONS, breaks=1)
+    settles(lambda count: loop(count) + 1, 10 * limits.LOOP_ITERATIONS, breaks=1)
 
 
 @pytest.mark.parametrize("loop", [summed, counted, generated])
@@ -112,6 +115,7 @@ def test_fullgraph_unrolls_past_the_budget_of_loops(loop):
     count = limits.LOOP_ITERATIONS + 10
     compiled = graphlift.compile(loop, fullgraph=True)
     assert compiled(count) == compiled(count) == loop(count)
+    assert graphlift.stats(compiled).hits == 1
 
 
 def test_a_loop_with_a_break_goes_to_cpython_only_when_it_runs_long():
@@ -151,7 +155,7 @@ def test_a_dropped_generator_is_closed_at_once(crosses_a_break):
         log.append("dropped")
         return log
 
-    agree(function, 1, breaks=1 + crosses_a_break)
+    settles(function, 1, breaks=1 + crosses_a_break)
 
 
 def test_errors_of_generators_have_their_plain_context():
@@ -174,7 +178,7 @@ def test_errors_of_generators_have_their_plain_context():
                 stream.throw(OSError())
             next(stream)
 
-    agree(function, 0, 1, 2, 3)
+    settles(function, 0, 1, 2, 3)
 
 
 def test_short_loops_after_a_break_dont_add_up_to_a_long_one():

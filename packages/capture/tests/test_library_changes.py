@@ -16,7 +16,7 @@ import types
 import weakref
 
 import pytest
-from library_harness import assert_whole, outcome
+from harness import assert_whole, outcome
 
 import graphlift
 
@@ -103,11 +103,11 @@ def test_a_change_is_seen(expression, monkeypatch):
     compiled, outcomes = graphlift.compile(function), [None]
     for change in ["pass", *CASES[expression]]:
         exec(change, namespace)
-        seen = [outcome(compiled, ()) for _ in range(3)]
+        seen = [outcome(compiled) for _ in range(3)]
         hits = graphlift.stats(compiled).hits
-        seen.append(outcome(compiled, ()))
+        seen.append(outcome(compiled))
         assert graphlift.stats(compiled).hits > hits
-        assert seen == [outcome(function, ())] * 4, change
+        assert seen == [outcome(function)] * 4, change
         assert seen[0] != outcomes[-1], change
         outcomes.append(seen[0])
 
@@ -134,6 +134,7 @@ def test_an_id_meets_an_equal_int():
     compiled, first, second = graphlift.compile(function), object(), object()
     for obj in (second, second, first, first, second):
         assert compiled({id(first): 1}, obj) is (obj is first)
+    assert graphlift.stats(compiled).hits
 
 
 def test_a_changing_key_shares_one_segment():
@@ -149,6 +150,7 @@ def test_a_cache_counts_its_hits():
     compiled = graphlift.compile(lambda: cached(-1) + cached(-1))
     assert [compiled() for _ in range(5)] == [2] * 5
     assert cached.cache_info()[:2] == (9, 1)
+    assert graphlift.stats(compiled).hits
 
 
 def test_a_logger_costs_a_break_only_while_it_is_enabled(caplog):

@@ -3,11 +3,9 @@
 import collections
 import operator
 
+from harness import ANY, like_plain
 from hypothesis import Phase, given, note, settings
 from hypothesis import strategies as st
-from library_harness import agree
-
-import graphlift
 
 # {a} and {b} are containers, {i} and {j} are small ints and {v} is an item.
 OPERATIONS = {
@@ -80,5 +78,5 @@ def test_operations_agree_with_plain_python(program, worlds):
         return first, first if others is None else make(kind, others), n
 
     steps = [*range(len(worlds))] * 2
-    compiled = agree(namespace["program"], arguments, [*steps, steps[-1]])
-    assert graphlift.stats(compiled).hits > 0
+    calls = [*steps, steps[-1]]
+    like_plain(namespace["program"], arguments, calls, may_raise=True, plain_calls=ANY)

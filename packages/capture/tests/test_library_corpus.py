@@ -5,9 +5,8 @@ import pathlib
 
 import library_world
 import pytest
-from library_harness import agree, assert_whole, program
-
-import graphlift
+from harness import assert_whole
+from library_programs import in_worlds, program
 
 _MODULES = "bisect copy heapq inspect itertools math operator os re struct sys weakref".split()
 NAMESPACE = vars(library_world) | {name: importlib.import_module(name) for name in _MODULES}
@@ -19,8 +18,6 @@ PROGRAMS = {at: line for at, line in enumerate(_LINES, 1) if line and not line.s
 def test_program_agrees_with_plain_python(line):
     text = PROGRAMS[line]
     function, names = program(text.removeprefix("! "), NAMESPACE, library_world.ARGUMENTS)
-    compiled = agree(function, lambda step: [library_world.ARGUMENTS[name](step) for name in names])
-    if text.startswith("! "):
-        assert graphlift.stats(compiled).fallbacks == 0
-    else:
-        assert_whole(compiled)
+    ran = in_worlds(function, lambda step: [library_world.ARGUMENTS[name](step) for name in names])
+    if not text.startswith("! "):
+        assert_whole(ran)

@@ -4,7 +4,8 @@ import collections
 import enum
 
 import pytest
-from library_harness import agree, assert_whole
+from harness import assert_whole
+from library_programs import in_worlds
 
 Red = enum.IntEnum("Red", "ONE")
 Blue = enum.IntEnum("Blue", "ONE")
@@ -61,7 +62,7 @@ def test_a_container_keeps_the_key_that_plain_python_does(function, keys):
     def arguments(step):
         return ({}, {keys[1]: 0}, collections.OrderedDict({keys[0]: 0}))[step], *keys
 
-    assert_whole(agree(function, arguments))
+    assert_whole(in_worlds(function, arguments))
 
 
 def test_a_set_gives_back_the_member_that_was_added_last():
@@ -70,4 +71,4 @@ def test_a_set_gives_back_the_member_that_was_added_last():
         members.add(True)
         return list(members)
 
-    assert_whole(agree(function, lambda step: [{1}]))
+    assert_whole(in_worlds(function, lambda step: [{1}]))

@@ -3,7 +3,7 @@
 import operator
 
 import pytest
-from library_harness import assert_whole
+from harness import assert_whole, like_plain
 
 import graphlift
 
@@ -12,26 +12,18 @@ np = pytest.importorskip("numpy")
 OPERATORS = "add sub mul truediv matmul iadd imul eq ne lt ge".split()
 
 
-def agree(function, *cases):
-    compiled = graphlift.compile(function)
-    for make in (*cases, *cases, *cases):
-        ours, theirs = make(), make()
-        assert repr((compiled(*ours), ours)) == repr((function(*theirs), theirs))
-    assert_whole(compiled)
-
-
 @pytest.mark.parametrize("name", OPERATORS)
 def test_a_sequence_on_the_left_of_an_array(name):
-    agree(
-        lambda left, right: getattr(operator, name)(left, right),
+    calls = [
         lambda: ([1, 2], np.array([2.0, 1.0], "float32")),
         lambda: ((1.5, 2), np.array([2, 2])),
         lambda: ([[1], [5]], np.array([2])),
-    )
+    ]
+    assert_whole(like_plain(lambda left, right: getattr(operator, name)(left, right), calls * 3))
 
 
 def test_a_list_times_an_array_of_no_axes_isnt_repeated():
-    agree(lambda left, right: left * right, lambda: ([1, 2], np.array(3)))
+    assert_whole(like_plain(lambda left, right: left * right, lambda _: ([1, 2], np.array(3))))
 
 
 def test_helpers_that_read_no_data():
@@ -39,7 +31,8 @@ def test_helpers_that_read_no_data():
         cells = [x[index] for index in np.ndindex(x.shape)]
         return cells, np.iterable(x), np.iterable(None), np.can_cast(x, "float32")
 
-    agree(function, lambda: [np.eye(2)], lambda: [np.ones((1, 3), "int8")])
+    calls = [lambda: [np.eye(2)], lambda: [np.ones((1, 3), "int8")]]
+    assert_whole(like_plain(function, calls * 3))
 
 
 def test_a_break_names_the_function():

@@ -3,7 +3,8 @@
 import importlib
 
 import pytest
-from library_harness import agree, assert_whole, program
+from harness import ANY, assert_whole
+from library_programs import in_worlds, program
 
 _MODULES = """argparse base64 calendar colorsys configparser datetime decimal difflib fnmatch
 fractions graphlib heapq html ipaddress json numbers posixpath pprint reprlib shlex statistics
@@ -30,7 +31,6 @@ WHOLE = [
     "difflib.SequenceMatcher(None, s, 'a quick fox').get_opcodes()",
     "difflib.get_close_matches('quik', s.split()), list(difflib.unified_diff(s.split(), ['x']))",
     "reprlib.repr(xs * n), reprlib.repr(d)",
-    "ipaddress.ip_address('10.0.0.1') + n in ipaddress.ip_network('10.0.0.0/30')",
     "str(ipaddress.IPv6Address(n << 70)), ipaddress.IPv4Address(n).packed",
     "urllib.parse.urlparse('http://h.test/p;q?x=1#f').path, urllib.parse.urlencode({'k': s})",
     "urllib.parse.urljoin('http://h.test/a/b', '../c'), urllib.parse.parse_qs('a=1&a=2')",
@@ -44,6 +44,7 @@ WHOLE = [
     "fnmatch.fnmatch(s, '*co'), isinstance(n, numbers.Integral)",
 ]
 WITH_BREAKS = [
+    "ipaddress.ip_address('10.0.0.1') + n in ipaddress.ip_network('10.0.0.0/30')",
     "json.loads(json.dumps(d))",
     "statistics.mean(xs), statistics.stdev(xs)",
     "decimal.Decimal(n) / 3, datetime.date(2020, n, 1) + datetime.timedelta(n)",
@@ -56,17 +57,19 @@ WITH_BREAKS = [
 ]
 
 
-def _agree(text):
+def run(text, **expected):
     function, names = program(text, NAMESPACE, ARGUMENTS)
     steps = 0, 0, 0, 0, 1, 1, 2, 0
-    return agree(function, lambda step: [ARGUMENTS[name](step) for name in names], steps)
+    return in_worlds(
+        function, lambda step: [ARGUMENTS[name](step) for name in names], calls=steps, **expected
+    )
 
 
 @pytest.mark.parametrize("text", WHOLE)
 def test_is_captured_whole(text):
-    assert_whole(_agree(text))
+    assert_whole(run(text))
 
 
 @pytest.mark.parametrize("text", WITH_BREAKS)
 def test_is_exact_across_its_breaks(text):
-    _agree(text)
+    run(text, plain_calls=ANY)

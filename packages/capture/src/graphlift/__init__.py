@@ -16,17 +16,26 @@ if TYPE_CHECKING:
         explain,
         forbid_capture,
         fx_backend,
+        replace_torch_compile,
         reset,
         stats,
         unsafe_skip_shared_guards,
+        wait,
     )
+    from graphlift.backends import Backend
     from graphlift.dims import Dim
-    from graphlift.exporting import ConstraintError, export
+    from graphlift.exporting import ConstraintError, Exported, export
+    from graphlift.report import Report
+    from graphlift.runtime.stats import Stats
 
 __all__ = [
+    "Backend",
     "ConstraintError",
     "Dim",
+    "Exported",
     "GraphCaptureError",
+    "Report",
+    "Stats",
     "check",
     "compile",
     "cond",
@@ -41,13 +50,15 @@ __all__ = [
     "is_exporting",
     "mark_dynamic",
     "mark_static",
+    "replace_torch_compile",
     "reset",
     "set_recursion_limit",
     "stats",
     "unsafe_skip_shared_guards",
+    "wait",
     "while_loop",
 ]
-_LAZY_MODULES = ("api", "dims", "exporting")  # `api` first: it registers the rules.
+_LAZY_MODULES = ("api", "dims", "exporting", "report")  # `api` first: it registers the rules.
 
 
 if not TYPE_CHECKING:  # A type checker would take it to allow any name.

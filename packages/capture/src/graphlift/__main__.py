@@ -1,4 +1,4 @@
-"""`python -m graphlift explain script.py [args]`: run a script, and report on what it compiled."""
+"""`python -m graphlift`, with the commands `run`, `explain` and `cache`."""
 
 from __future__ import annotations
 
@@ -13,10 +13,13 @@ from types import ModuleType
 from typing import Any
 
 from graphlift import __version__, api
-from graphlift.compiled import CACHES
+from graphlift.backends.store import Store
+from graphlift.compiled import all_caches
+from graphlift.diagnostics.logs import follow_environment
+from graphlift.import_hooks import after_import
+from graphlift.report.disk_cache import cache_text
 from graphlift.report.whole import Report, html_of, json_of, report_of, require_page_libraries
 from graphlift.runtime.cache import Cache
-from graphlift.runtime.logs import follow_environment
 
 
 class _Collector:
@@ -38,8 +41,8 @@ class _Collector:
         return [report for report in found if _has_run(report)] or found
 
     def _current(self) -> list[Report]:
-        for cache in list(CACHES):  # Copied and unpickled ones too.
-            self._kept.setdefault(cache, cache.dispatcher())
+        for cache in all_caches():  # Copied and unpickled ones too.
+            self.compiled(cache)
         return [report_of(cache) for cache, kept in list(self._kept.items()) if kept is not None]
 
 
@@ -51,7 +54,13 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m graphlift")
     parser.add_argument("--version", action="version", version=f"graphlift {__version__}")
     summary = "run a script, and report on all that it compiled"
-    explain = parser.add_subparsers(dest="command", required=True).add_parser(
+    commands = parser.add_subparsers(dest="command", required=True)
+    cache = commands.add_parser("cache", help="show or clear the disk cache of compiled code")
+    cache.add_argument("action", nargs="?", choices=["show", "clear"], default="show")
+    cache.add_argument("--clear", action="store_true", help="the same as the action clear")
+    run = commands.add_parser("run", help="run a script, with graphlift as its torch.compile")
+    run.set_defaults(html=None, json=None)
+    explain = commands.add_parser(
         "explain",
         help=summary,
         description=f"{summary.capitalize()}. The exit status is the script's.",
@@ -60,21 +69,22 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     explain.add_argument("--html", metavar="FILE", type=Path, help="write the report as one page")
     explain.add_argument("--json", metavar="FILE", type=Path, help="write the report as data")
     explain.add_argument("--full", action="store_true", help="print every node and every guard")
-    explain.add_argument("script", help="a Python file")
-    explain.add_argument("args", nargs=argparse.REMAINDER, help="the script's own arguments")
+    replace = "with graphlift as the script's torch.compile, as in `run`"
+    explain.add_argument("--replace", action="store_true", help=replace)
+    for one in (run, explain):
+        one.add_argument("script", help="a Python file")
+        one.add_argument("args", nargs=argparse.REMAINDER, help="the script's own arguments")
     options = parser.parse_args(arguments)
+    if options.command == "cache":
+        return options
     try:
         _check(options)
     except (ImportError, OSError, ValueError) as error:
-        explain.error(str(error))
+        commands.choices[options.command].error(str(error))
     # Not `options.args`, from which argparse takes a `--`.
-    options.args = _after_script(arguments, options)
-    return options
-
-
-def _after_script(arguments: Sequence[str], options: argparse.Namespace) -> list[str]:
     at = len(arguments) - len(options.args)
-    return list(arguments[at - (arguments[at - 1] != options.script) :])
+    options.args = arguments[at - (arguments[at - 1] != options.script) :]
+    return options
 
 
 def _check(options: argparse.Namespace) -> None:
@@ -143,11 +153,24 @@ def _run(script: str, arguments: Sequence[str]) -> None:
         sys.exit(1)
 
 
+def _cache(clears: bool) -> None:
+    try:
+        print(cache_text(Store(), clears))
+    except (OSError, ValueError) as error:
+        sys.exit(f"graphlift: {error}")
+
+
 def main() -> None:
     options, collector = _parse(sys.argv[1:]), _Collector()
-    api.OBSERVERS.append(collector)
-    # At exit the script's threads have ended and its own handlers have run, however it ended.
-    atexit.register(_write, options, collector, os.getpid())
+    if options.command == "cache":
+        return _cache(options.clear or options.action == "clear")
+    if options.command == "run" or options.replace:
+        # The script may set torch's environment variables before it imports torch.
+        after_import("torch", api.replace_torch_compile)
+    if options.command == "explain":
+        api.OBSERVERS.append(collector)
+        # At exit the script's threads have ended and its own handlers have run, however it ended.
+        atexit.register(_write, options, collector, os.getpid())
     _run(options.script, options.args)
 
 

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import functools
-from collections.abc import Callable, Sequence
-from types import MethodType
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 
-import graphlift.rules.control  # noqa: F401 (it imports, and so registers, every rule)
+import graphlift.regions.control_flow
+import graphlift.rules  # noqa: F401 (importing these two registers every rule)
 from graphlift import backends
-from graphlift.backends import Backend
-from graphlift.compiled import CACHES, Compiled, wrap
-from graphlift.counts import Stats, stats_of
+from graphlift.backends import Backend, store
+from graphlift.compiled import all_caches, compile_in_place, compiled_part, wrap
+from graphlift.diagnostics.logs import follow_environment
+from graphlift.runtime.background import QUEUE
 from graphlift.runtime.cache import Cache, Options
 from graphlift.runtime.forbidding import forbid_capture as forbid_capture
-from graphlift.runtime.logs import follow_environment
 from graphlift.runtime.publishing import skip_shared_guards
+from graphlift.runtime.stats import Stats, stats_of
 from graphlift_sources import label
 
 if TYPE_CHECKING:
@@ -23,6 +27,7 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 _NOT_GIVEN: Any = object()
+_STANDING_IN = contextvars.ContextVar("graphlift stands in for torch.compile", default=False)
 Dynamic = bool | Sequence[str] | None
 
 
@@ -38,17 +43,46 @@ OBSERVERS: list[Observer] = []
 
 @overload
 def compile(
-    fn: F, backend: str | Backend = ..., fullgraph: bool = ..., dynamic: Dynamic = ...
+    fn: F,
+    backend: str | Backend = ...,
+    fullgraph: bool = ...,
+    dynamic: Dynamic = ...,
+    *,
+    mode: str | None = ...,
+    options: Mapping[str, Any] | None = ...,
+    disable: bool = ...,
+    inplace: bool = ...,
+    background: bool = ...,
+    is_compiling: bool = ...,
+    verify: bool = ...,
 ) -> F: ...
 @overload
 def compile(
-    *, backend: str | Backend = ..., fullgraph: bool = ..., dynamic: Dynamic = ...
+    *,
+    backend: str | Backend = ...,
+    fullgraph: bool = ...,
+    dynamic: Dynamic = ...,
+    mode: str | None = ...,
+    options: Mapping[str, Any] | None = ...,
+    disable: bool = ...,
+    inplace: bool = ...,
+    background: bool = ...,
+    is_compiling: bool = ...,
+    verify: bool = ...,
 ) -> Callable[[F], F]: ...
 def compile(
     fn: Any = _NOT_GIVEN,
     backend: str | Backend = "eager",
     fullgraph: bool = False,
     dynamic: Dynamic = None,
+    *,
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
+    disable: bool = False,
+    inplace: bool = False,
+    background: bool = False,
+    is_compiling: bool = True,
+    verify: bool = False,
     **unknown: Any,
 ) -> Any:
     """Compile a function, a method or a callable object such as a `torch.nn.Module`.
@@ -56,21 +90,54 @@ def compile(
     The result behaves as `fn` does. Its first call records; later calls check guards and run the
     graphs. Without `fn`, this returns a decorator.
 
-    backend: "eager", or a callable `backend(graph, input_specs)` that returns a callable.
+    backend: "eager"; "auto", for the best installed compiler, in the background; a compiler's name;
+        or a callable `backend(graph, input_specs)` that returns a callable.
     fullgraph: raise `GraphCaptureError` in place of a break.
     dynamic: whether sizes, ints and floats are run-time values: True from the start, None once they
         have changed, False never. A list of names, such as ["x", "self.step"], is as None, but
         those start dynamic.
+    mode, options: for the back end, as in `torch.compile`.
+    disable: return `fn` itself.
+    inplace: compile a module's own call, and return that same module.
+    background: run on eager while the back end compiles, and switch between two calls.
+    is_compiling: with False, `torch.compiler.is_compiling()` answers as in plain Python, so that a
+        library takes its ordinary path.
+    verify: run the library beside compiled code, and warn of a difference beyond rounding.
     """
     if unknown:
         names = ", ".join(map(repr, unknown))
-        raise TypeError(f"unknown option {names}; choose from 'backend', 'fullgraph', 'dynamic'")
-    if type(fullgraph) is not bool:
-        raise TypeError(f"fullgraph must be True or False, not {fullgraph!r}")
+        known = ", ".join(map(repr, list(inspect.signature(compile).parameters)[1:-1]))
+        raise TypeError(f"unknown option {names}; choose from {known}")
+    switches = {"fullgraph": fullgraph, "disable": disable, "inplace": inplace, "verify": verify}
+    switches |= {"background": background, "is_compiling": is_compiling}
+    for option, value in switches.items():
+        if type(value) is not bool:
+            raise TypeError(f"{option} must be True or False, not {value!r}")
+    if disable:
+        return (lambda fn: fn) if fn is _NOT_GIVEN else fn
     follow_environment()
-    resolved, name = backends.resolve(backend), _backend_name(backend)
-    options = Options(resolved, fullgraph, _checked_dynamic(dynamic), name)
-    return functools.partial(_compile, options) if fn is _NOT_GIVEN else _compile(options, fn)
+    store.size_limit()  # A bad setting is refused here, and not by each back end.
+    resolved = backends.configure(backends.resolve(backend), mode, options)
+    how = _checked_dynamic(dynamic), _backend_name(backend), is_compiling, verify
+    chosen = Options(resolved, fullgraph, *how, background or backend == "auto", _STANDING_IN.get())
+    compile_one = functools.partial(_compile, chosen, inplace)
+    return compile_one if fn is _NOT_GIVEN else compile_one(fn)
+
+
+def replace_torch_compile() -> contextlib.AbstractContextManager[None]:
+    """From now on, `torch.compile` and `Module.compile` are graphlift's. It imports torch.
+
+    They keep torch's defaults, and take its kind of back end. As a context manager, it puts torch's
+    own back at the end of the block.
+    """
+    from graphlift.adapters.torch.replacement import Replacement
+
+    def standing_in(*args: Any, **kwargs: Any) -> Any:
+        context = contextvars.copy_context()
+        context.run(_STANDING_IN.set, True)
+        return context.run(compile, *args, **kwargs)
+
+    return Replacement(standing_in, fx_backend)
 
 
 def _backend_name(backend: Any) -> str:
@@ -88,31 +155,46 @@ def _checked_dynamic(dynamic: Any) -> bool | frozenset[str] | None:
     raise TypeError(f"dynamic must be None, True, False or a list of names, not {dynamic!r}")
 
 
-def _compile(options: Options, fn: Any) -> Any:
+def _compile(options: Options, inplace: bool, fn: Any) -> Any:
     if type(fn) in (staticmethod, classmethod):
-        return type(fn)(_compile(options, fn.__func__))
+        return type(fn)(_compile(options, inplace, fn.__func__))
     if not callable(fn):
         raise TypeError(
             "compile() needs a function, a method, a module or another callable, "
             f"not {type(fn).__name__}"
         )
-    compiled = wrap(fn, options)
+    compiled = (compile_in_place if inplace else wrap)(fn, options)
     for observer in OBSERVERS:
         observer.compiled(_cache_of(compiled))
-    return compiled
+    return fn if inplace else compiled
 
 
-def _cache_of(compiled: Any) -> Cache:
-    if type(compiled) is MethodType:
-        compiled = compiled.__func__
-    if not issubclass(type(compiled), Compiled):
-        raise TypeError(f"expected what graphlift.compile returned, not {type(compiled).__name__}")
-    return compiled._graphlift_cache  # type: ignore[no-any-return]
+def _cache_of(given: Any) -> Cache:
+    if (compiled := compiled_part(given)) is None:
+        raise TypeError(f"expected what graphlift.compile returned, not {type(given).__name__}")
+    return compiled._graphlift_cache
 
 
 def stats(compiled: Callable[..., Any]) -> Stats:
     """Its captures, hits, graphs, breaks and fallbacks so far."""
     return stats_of(_cache_of(compiled))
+
+
+def wait(fast: Callable[..., Any] | None = None, timeout: float | None = None) -> bool:
+    """Wait until nothing is left to compile in the background: for `fast`, or for any function.
+
+    It gives False if `timeout` seconds pass first. On a terminal it shows its progress.
+    """
+    caches = all_caches() if fast is None else [_cache_of(fast)]
+    if timeout is not None and not isinstance(timeout, int | float):
+        raise TypeError(f"timeout must be a number of seconds or None, not {timeout!r}")
+    if timeout is not None and not timeout >= 0:
+        raise ValueError(f"timeout must not be negative, and is {timeout!r}")
+    is_done = QUEUE.wait(None if fast is None else caches[0].history, timeout)
+    for cache in caches:
+        if cache.history.unraised:
+            raise cache.history.unraised.pop(0)
+    return is_done
 
 
 def explain(compiled: Callable[..., Any]) -> Report:
@@ -144,5 +226,5 @@ def reset() -> None:
     """Forget every captured segment, and set every count to zero."""
     for observer in OBSERVERS:
         observer.resetting()
-    for cache in list(CACHES):
+    for cache in all_caches():
         cache.reset()

@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn, cast
 
 import graphlift_native as native
+from graphlift import limits
+from graphlift.adapters.discovery import activate
 from graphlift.arrays.adapter import adapter_of
-from graphlift.arrays.discovery import activate
 from graphlift.arrays.marks import Mark
 from graphlift.backends import eager
 from graphlift.bytecode.code import Line
 from graphlift.compiled import Compiled, call_target
+from graphlift.deopt.entries import Entry, NextStep, Transfer
+from graphlift.deopt.materialise import HeapEffects, Plan
+from graphlift.diagnostics.names import Names
 from graphlift.dims import Marker
-from graphlift.emit.plan import Effects, Plan
-from graphlift.graph import Graph, Node
 from graphlift.interp.loop import End, Ending
 from graphlift.interp.machine import Machine
+from graphlift.ir import ArraySpec, Node
+from graphlift.recorder.interception import Bypasses
 from graphlift.runtime.cache import Cache, Options, signature_of
-from graphlift.runtime.entries import Entry, NextStep
-from graphlift.trace.policy import Policy
-from graphlift.trace.recipes import Action
+from graphlift.runtime.segments import segments_of
+from graphlift_sources import Source
 
 
 class ConstraintError(ValueError):
@@ -35,7 +39,7 @@ class _Watched(list[Any]):
         self.line = trace.line
         self.lines: dict[int, Line] = {}
 
-    def append(self, effect: Any) -> None:
+    def append(self, effect: object) -> None:
         self.lines[len(self)] = self.line()
         super().append(effect)
 
@@ -44,22 +48,26 @@ class _ExportCache(Cache):
     """It captures once. After that, a miss is the caller's error."""
 
     marks: dict[int, dict[int, Mark]] | None = None
-    graph: Graph
-    inputs: dict[int, Node]  # by the id of the example's array
-    output: Any
 
-    def new_trace(self, policy: Policy) -> Machine:
-        policy.exported = self.marks
-        trace = Machine(policy)
+    def new_trace(self, entry: Entry) -> Machine:
+        trace = super().new_trace(entry)
+        trace.policy.exported = self.marks
         trace.journals, trace.actions = _Watched(trace), _Watched(trace)
         return trace
 
     def missed(self, entry: Entry, slots: list[Any]) -> NextStep:
         if self.marks is not None:
             return super().missed(entry, slots)
-        segments: Any = entry.segments
-        failures = segments[0].guards.failures(slots) if segments else []
-        lines = [f"  {self.rename(str(failure))}" for failure in failures[:8]]
+        self._refuse_inputs(entry, slots)
+
+    def check(self, slots: list[Any]) -> None:
+        if not any(one.guard(*slots) is not None for one in segments_of(self.root)):
+            self._refuse_inputs(self.root, slots)
+
+    def _refuse_inputs(self, entry: Entry, slots: list[Any]) -> NoReturn:
+        segments = segments_of(entry)
+        failures = segments[0].guards.failures(slots, limits.REPORTED_FAILURES) if segments else []
+        lines = [f"  {failure.text(Names(entry).spell)}" for failure in failures]
         lines = lines or ["  an object that it was exported with no longer exists"]
         raise ConstraintError("\n".join(["the inputs break the program's constraints:", *lines]))
 
@@ -67,38 +75,37 @@ class _ExportCache(Cache):
         self._result = None
         if ending.end is End.RETURN and ending.value is not None:
             self._result = ending.value.ref
-            journals: Any = trace.journals
-            actions: Any = trace.actions
+            journals, actions = cast(_Watched, trace.journals), cast(_Watched, trace.actions)
             lines = [journals.lines[at] for at in range(len(journals))]
-            lines += [actions.lines[at] for at, one in enumerate(actions) if _lasts(one)]
+            for at, action in enumerate(actions):
+                if action.until is None and not action.recipe.late:  # Not undone, nor a mere count.
+                    lines.append(actions.lines[at])
             if lines:
                 reason = "this changes an object outside the function, which a graph can't do"
                 trace.refuse(reason, "Return the new value instead.", lines[0])
+            if trace.state(Bypasses).needed and (origin := trace.graph.last.origin):
+                reason = "a subclass or a mode would override the graph's operations again"
+                trace.refuse(reason, "Export it with plain arrays, outside any mode.", origin.line)
         super().note_ending(trace, ending)
 
     def published(self, trace: Machine) -> None:
-        self.graph, names = trace.graph, trace.policy.readable
+        self.graph = trace.graph
         if self.graph.last.op != "output":
             self.graph.output(())
             self.graph.drop_unused_inputs()
         live = [node for node in self.graph.nodes if node.op == "placeholder"]
-        self.inputs = {id(trace.inputs[node].real): node for node in live}
-        self.names = {node: names(node.meta["source"]) for node in live}
-        structure = Plan(Effects((), ()), trace.time, self._result)
-        self.output = structure.run(lambda ref: _shown(trace, ref, names))
+        self.inputs = {id(trace.inputs[node].real): node for node in live}  # by example array
+        self.sources = {node: trace.inputs[node].source for node in live}
+        structure = Plan(HeapEffects((), ()), trace.time, self._result)
+        self.output = structure.run(functools.partial(_shown, trace))
 
 
-def _lasts(action: Action) -> bool:
-    """Whether it does more than count a cache's hit, and wasn't undone."""
-    return action.until is None and not action.recipe.late
-
-
-def _shown(trace: Machine, ref: Any, name: Callable[[Any], str]) -> Any:
+def _shown(trace: Machine, ref: Source | Node) -> object:
     """A node stays. An array or a changing number that is passed through is given by its name."""
-    if type(ref) is Node:
+    if isinstance(ref, Node):
         return ref
-    value = trace.values[ref]
-    return name(ref) if adapter_of(type(value.real)) or value.dynamic else value.real
+    real, is_dynamic = trace.values[ref].real, trace.values[ref].dynamic
+    return trace.policy.readable(ref) if adapter_of(type(real)) or is_dynamic else real
 
 
 class Exported:
@@ -114,25 +121,32 @@ class Exported:
     """
 
     def __init__(self, run: Compiled, cache: _ExportCache, bound: inspect.BoundArguments) -> None:
-        self._run, self._signature = run, bound.signature
+        self._run, self._signature, self._keywords = run, bound.signature, list(bound.kwargs)
         self.graph = cache.graph
-        self.inputs = {name: node for node, name in cache.names.items()}
+        names = Names(cache.root)
+        self.inputs = {names.readable(source): node for node, source in cache.sources.items()}
         self.parameters = {
-            name.removeprefix("self."): node
-            for name, node in self.inputs.items()
-            if name.startswith("self.") and hasattr(node.meta["spec"], "dtype")
+            name: node
+            for node, source in cache.sources.items()
+            if (name := names.in_callee(source)) and type(node.example) is ArraySpec
         }
         self.input_structure = _with_nodes(dict(bound.arguments), cache.inputs)
         self.output_structure = cache.output
-        segment: Any = cache.root.segments[0]
-        self.guards = [cache.rename(str(guard)) for guard in segment.guards]
+        segment = segments_of(cache.root)[0]
+        self.guards = [guard.text(names.spell) for guard in segment.guards]
         env = self.graph.shape_env
         symbols = () if env is None else [s for s, source in env.sources.items() if source]
         self.ranges = {str(symbol): env.bounds(symbol) for symbol in symbols}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         bound = self._signature.bind(*args, **kwargs)
-        return self._run(*bound.args, **bound.kwargs)
+        args, kwargs, target = bound.args, bound.kwargs, self._run.__wrapped__
+        if list(kwargs) == self._keywords or kwargs.keys() != set(self._keywords):
+            return self._run(*args, **kwargs)
+        # Nothing tells whether the function reads the order of its `**keywords`, so it runs itself.
+        slots = [target, args, {name: kwargs[name] for name in self._keywords}]
+        self._run._graphlift_cache.check(slots)  # type: ignore[attr-defined]
+        return target(*args, **kwargs)
 
     def __str__(self) -> str:
         return str(self.graph)
@@ -173,6 +187,10 @@ def export(
     cache.marks = marker.marks
     exit, out = cache.missed(cache.root, [target, bound.args, bound.kwargs])
     if exit is not None:  # The function raised. The dispatcher isn't here to go on from there.
-        native.reraise(out[3][-1] if out[0] is None else out[1][0])
+        out = Transfer(*out)
+        if out.function in (None, native.reraise):
+            native.reraise(out.slots[-1] if out.function is None else out.args[0])
+    if not cache.root.segments:
+        raise RuntimeError("export() captured nothing, as the call ran as plain Python")
     cache.marks = None
     return Exported(Compiled(target, cache, (target,)), cache, bound)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from typing import Any
 
 
 class Explained(enum.Enum):
@@ -37,6 +38,10 @@ class Reason(Explained):
         "Keep the decision in an array operation, such as where() or maximum(), or use "
         "graphlift.cond().",
     )
+    RESIZED = (
+        "an operation may resize the array that it writes to",
+        "Give out= an array that has the result's shape, or leave it out.",
+    )
     DATA_DEPENDENT_METADATA = (
         "Python reads a shape or type that depends on what is in an array",
         "Use operations whose result has a fixed shape, such as where() in place of a mask.",
@@ -61,6 +66,10 @@ class Reason(Explained):
         "the program looks at its own frames",
         "Avoid locals(), eval(), exec() and sys._getframe() in the compiled function.",
     )
+    FRAME_HOOK = (
+        "another tool's hook takes over Python's frames, so nothing is captured",
+        "Call the function where that tool is not at work.",
+    )
     FINALIZER = (
         "an object runs code when it is freed",
         "Create the object outside the compiled function, or close it explicitly.",
@@ -78,9 +87,25 @@ class Reason(Explained):
         "the loop is too long to unroll",
         "Compile the body of the loop, or vectorise it.",
     )
+    KERNEL = (
+        "a kernel runs the loop",
+        "Nothing: the graph goes on after the loop.",
+    )
     DEEP_RECURSION = (
         "the recursion is too deep to inline",
         "Call graphlift.set_recursion_limit(), and keep breaks out of recursive functions.",
+    )
+    SHARED_STATE = (
+        "another thread could change this object between the read and the write",
+        "Take the item or the number outside the compiled function, and pass it in.",
+    )
+    REPLACED_ARRAYS = (
+        "the arrays that the program has replaced must be freed before it goes on",
+        "Nothing, if memory matters more than one graph. Otherwise write into the arrays in place.",
+    )
+    NO_GAIN = (
+        "this code has too little array work to repay its capture",
+        "Nothing, as CPython runs it best. Or compile only the functions that work on arrays.",
     )
     LIMIT = (
         "a limit of capture was reached",
@@ -166,6 +191,14 @@ class Fallback(Explained):
         "this place was captured too often, so new cases run as plain Python",
         "Remove the cause of its recaptures.",
     )
+    SLOWER = (
+        "the function was timed both ways, and is faster as plain Python",
+        "Remove its breaks, or give each call more array work.",
+    )
+    TRIAL = (
+        "a few calls ran as plain Python, to see whether that is faster",
+        "Nothing: it isn't.",
+    )
     RESUMABLE = (
         "the compiled function is a generator or a coroutine",
         "Compile the function that consumes it, or the work between its yields.",
@@ -173,6 +206,10 @@ class Fallback(Explained):
     OPERATION_RAISED = (
         "an operation raised while it was recorded, so Python ran the rest of that call",
         "Test for the condition before the operation.",
+    )
+    COMPILING = (
+        "a loop's kernel was still being compiled, so Python ran the rest of that call",
+        "Nothing. For a function that is called only once, compile in the foreground.",
     )
     BACK_END = (
         "the back end failed, so eager runs the graph",
@@ -198,6 +235,22 @@ class Handover(Stop):
 
 class FinishFrame(Stop):
     """CPython must run the rest of the current frame; capture goes on in its caller."""
+
+    def __init__(self, reason: Reason, detail: str = "", callers: int = 0) -> None:
+        super().__init__(reason, detail)
+        self.callers = callers  # the frames under it that CPython finishes too
+
+
+class EnterLoop(Stop):
+    """A kernel is to run the loop whose header is the current instruction."""
+
+
+class Retreat(Stop):
+    """CPython must run again what has been traced, and from now on all of `frame`."""
+
+    def __init__(self, reason: Reason, frame: Any) -> None:
+        super().__init__(reason)
+        self.frame = frame
 
 
 class GraphCaptureError(RuntimeError):

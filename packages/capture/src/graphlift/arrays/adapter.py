@@ -3,44 +3,35 @@
 from __future__ import annotations
 
 import abc
+import copy
 import functools
+import operator
 import weakref
 from collections.abc import Callable, Container, Hashable, Sequence
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
 import graphlift_guards as guards
 import graphlift_sources as sources
-from graphlift.graph import ArraySpec, Node
+from graphlift.arrays.operations import Operation
+from graphlift.arrays.provenance import is_defined_in
+from graphlift.arrays.spellings import STANDARD, spelling_of
+from graphlift.introspection import mro_of
+from graphlift.ir import ArraySpec, Node, Prim
 from graphlift_guards import Guard
 from graphlift_sources import Source
 
 _ELEMENT = ("dtype", "device")
 
 
-class Everywhere:
-    """As `Operation.data`: no argument steers the result's metadata by its value."""
+class OwnCall(NamedTuple):
+    """How a library's module is made to run a compiled call when it is called."""
 
-    def __contains__(self, position: object) -> bool:
-        return True
-
-
-EVERYWHERE = Everywhere()
-
-
-class Operation(NamedTuple):
-    """What one call into the library does.
-
-    `data` holds the positions and keywords whose values only flow into the result's elements. An
-    array or a changing scalar anywhere else may decide the result's metadata.
-    """
-
-    static: bool = True  # whether the result's metadata follows from the arguments' metadata
-    data: Container[int | str] = ()
-    writes: tuple[Any, ...] = ()  # the arrays that it changes
-    stateful: bool = False  # whether it draws random numbers, or changes the library's state
-    typed: bool = True  # whether the result's type, dtype and rank do, even if its sizes don't
-    fixed_count: bool = False  # whether a tuple that it returns always has the same length
+    attribute: str  # that holds the compiled call
+    function: Callable[..., Any]  # what to compile for that: `function(module, *args, **kwargs)`
+    from_outside: Callable[..., Any]  # likewise, for one that can also stand for the module
+    # Whether the attribute may hold that while this function runs as a method of the module.
+    is_interchangeable: Callable[[Any, Callable[..., Any]], bool]
 
 
 class Adapter(abc.ABC):
@@ -50,10 +41,17 @@ class Adapter(abc.ABC):
     nests = False  # whether the library reuses the buffers of unnamed temporaries
     warns = False  # whether its operations warn about their data, so each needs the user's line
     fixed_types = False  # whether a result's type and element type never depend on array data
+    rank_names: Container[str] = ("ndim",)  # metadata that gives the number of axes
+    size_names: Container[str] = ("shape", "size")  # and that gives the sizes, or their product
+    writable_values: Container[type] = ()  # value types that have an attribute which can be set
+    has_hidden_state: Container[str] = ()  # metadata about which `hidden_state` is asked
+    member_tables: Container[str] = ()  # private dicts whose items users write as attributes
+    own_call: OwnCall | None = None
+    loop_rules = ""  # a module of graphlift's that teaches loop kernels the library
 
     @abc.abstractmethod
     def is_array_type(self, cls: type) -> bool:
-        """Whether exactly this class is one of its arrays. A subclass is not."""
+        """Whether exactly this class is one of its arrays. A subclass needn't be."""
 
     @abc.abstractmethod
     def is_value_type(self, cls: type) -> bool:
@@ -79,10 +77,12 @@ class Adapter(abc.ABC):
 
     @abc.abstractmethod
     def metadata_kind(self, name: str) -> str | None:
-        """For an attribute or method that only reads metadata: "shape", "element" or "input".
+        """For an attribute or method that only reads metadata, which kind it reads.
 
-        "element" is about the type of the elements or their device. "input" is state that only
-        an input is known to have, and that gets a guard of its own when it is read.
+        "shape" is about sizes and layout, and "element" about the type of the elements or their
+        device. "input" is state that only an input is known to have, and that gets a guard of its
+        own when it is read. "attached" is such state that no operation changes, and that the
+        program may clear by assigning None.
         """
 
     @abc.abstractmethod
@@ -93,12 +93,24 @@ class Adapter(abc.ABC):
         """Whether this array type is an immutable scalar, fully described by the type."""
         return False
 
+    def is_subclass(self, cls: type) -> bool:
+        """Whether this array type may override the library's operations."""
+        return False
+
     def is_handle_type(self, cls: type) -> bool:
         """Whether instances are opaque state, such as a random generator, that operations take."""
         return False
 
     def takes_numbers(self, function: Any) -> bool:
         """Whether the call treats another library's 64-bit scalar just as a Python number."""
+        return False
+
+    def takes_foreign(self, function: Any, array: Any) -> bool:
+        """Whether the call reads this array of another library's as it would one of its own."""
+        return False
+
+    def takes_class(self, function: Any, cls: type) -> bool:
+        """Whether the call takes this mutable class, and does no more than make an instance."""
         return False
 
     def marked_dims(self, array: Any) -> dict[int, bool]:
@@ -113,6 +125,46 @@ class Adapter(abc.ABC):
         """Whether it is a model's weight, whose sizes `dynamic=True` leaves fixed."""
         return False
 
+    def is_lazy(self, array: Any) -> bool:
+        """Whether its elements are conjugated or negated as they are read."""
+        return False
+
+    def synchronise(self, array: Any) -> None:  # noqa: B027
+        """Wait until it has been computed, if the library works asynchronously."""
+
+    def copy(self, array: Any) -> Any:
+        """An array with the same elements and memory of its own, for `verify=True`."""
+        return copy.copy(array)
+
+    def forward_method(self, cls: type) -> str | None:
+        """For a class of the library's modules, the method that gets the arguments of a call."""
+        return None
+
+    def is_own(self, cls: type, name: str, member: Any) -> bool:
+        """Whether the library itself gave its array class this member, or one that it relies on."""
+        packages = {self.name, *[str(base.__module__).partition(".")[0] for base in mro_of(cls)]}
+        return is_defined_in(member, packages - {"builtins"})
+
+    def relies_on(self, name: str) -> Sequence[tuple[ModuleType | None, str]]:
+        """What an operator written in Python calls by name: in a module, or on the array."""
+        return ()
+
+    def hidden_state(self, name: str, found: Any, array: Any) -> Callable[[Any], Any] | None:
+        """A pure C function of this input, if a result's metadata `name` was `found` because of it.
+
+        It is for what costs too much to guard on every input, and is guarded only at such a read.
+        """
+        return None
+
+    def write_changes_metadata(self, written: Any, operands: Sequence[Any]) -> bool:
+        """Whether writing from these arrays changes the metadata of all that share its `base`."""
+        return False
+
+    @staticmethod
+    def base(array: Any) -> object:
+        """The array that it is a view of, or itself. Guards call this."""
+        return array
+
     def guard(self, source: Source, array: Any, dynamic_dims: Sequence[int]) -> Sequence[Guard]:
         """Guards that hold for arrays with this one's metadata, but for the sizes of those axes."""
         try:
@@ -124,7 +176,7 @@ class Adapter(abc.ABC):
         return [
             guards.TypeIs(source, type(array)),
             *[
-                guards.Equals(sources.attribute(source, name), getattr(array, name))
+                _equal(sources.attribute(source, name), getattr(array, name))
                 for name in _ELEMENT
                 if hasattr(array, name)  # The scalars of NumPy 2.0 have no device.
             ],
@@ -132,11 +184,14 @@ class Adapter(abc.ABC):
             *[guards.Equals(sources.tuple_item(shape, axis), array.shape[axis]) for axis in fixed],
         ]
 
+    def prim(self, node: Node) -> Prim | None:
+        """The prim of a recorded operation. By default, a name means what it does in NumPy."""
+        return STANDARD.bind(*spelling_of(node), node.kwargs)
+
     def symbolic_shape(self, node: Node, shapes: dict[Node, Any], env: Any) -> Any:
         """For an operation with no shared rule, its result's shape, or a list of them, or None.
 
-        `shapes` has each input's shape, or its expression if it is an int. `meta["example"]` of
-        the node, and of each input, describes the recorded call.
+        `shapes` has each input's shape, or its expression if it is an int.
         """
         return None
 
@@ -148,9 +203,20 @@ class Adapter(abc.ABC):
         """Whether a mode is active that runs the user's code inside operations."""
         return False
 
+    def is_capturable(self) -> bool:
+        """Whether operations can be captured under the modes that are active."""
+        return not self.intercepted()
+
     def excludes(self, function: Any, code: CodeType) -> bool:
         """Whether this Python function must run for real instead of being interpreted."""
         return False
+
+
+def _equal(source: Source, value: object) -> Guard:
+    """A dtype or a device needn't have a hash, without which `Equals` takes it for mutable."""
+    if type(value).__hash__ is None:
+        return guards.predicate(operator.eq, source, sources.constant(value))
+    return guards.Equals(source, value)
 
 
 ADAPTERS: list[Adapter] = []
@@ -199,3 +265,7 @@ def is_library_value(cls: type) -> bool:
         return _VALUE_TYPES[id(cls)]  # type: ignore[no-any-return]
     except KeyError:
         return _VALUE_TYPES.work_out(cls)  # type: ignore[no-any-return]
+
+
+def is_writable_value(cls: type) -> bool:
+    return any(cls in one.writable_values for one in ADAPTERS)

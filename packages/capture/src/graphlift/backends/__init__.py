@@ -1,16 +1,19 @@
-"""Back ends by name. A back end takes a graph and its inputs' specs, and returns a callable."""
+"""Back ends by name."""
 
 from __future__ import annotations
 
+import functools
 import importlib
 import importlib.util
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from graphlift.arrays.discovery import entry_points
-from graphlift.graph import Graph
-
-Backend = Callable[[Graph, Sequence[Any]], Callable[..., Sequence[Any]]]
+from graphlift.adapters.discovery import entry_points
+from graphlift.backends.auto import Auto
+from graphlift.backends.contract import Backend as Backend
+from graphlift.backends.contract import Compiler, OptionError
+from graphlift.ir import Graph
 
 _GROUP = "graphlift.backends"
 # By name: the module whose `backend` it is, and the library that it needs.
@@ -36,11 +39,33 @@ def resolve(backend: str | Backend) -> Backend:
     return found
 
 
+def configure(backend: Backend, mode: str | None, options: Mapping[str, Any] | None) -> Backend:
+    """As in `torch.compile`, a callable gets them as keywords, unless they are the defaults."""
+    if mode is not None and not isinstance(mode, str):
+        raise TypeError(f"mode must be a str or None, not {mode!r}")
+    if options is not None and not isinstance(options, Mapping):
+        raise TypeError(f"options must be a dict or None, not {options!r}")
+    if mode is not None and options is not None:
+        raise OptionError("give either mode or options, but not both")
+    given = {"mode": mode != "default" and mode, "options": options and dict(options)}
+    if not (keywords := {name: value for name, value in given.items() if value}):
+        return backend
+    if backend is eager or isinstance(backend, Compiler):
+        configured = backend.configured(keywords) if isinstance(backend, Compiler) else None
+        if configured is None:
+            text = f"graphlift: this back end ignores {next(iter(keywords))}=; Inductor takes it"
+            warnings.warn(text, stacklevel=3)
+        return configured or backend
+    return functools.partial(backend, **keywords)
+
+
 def _load(name: str) -> Backend | None:
     found: Backend | None = None
-    if name in _BUILT_IN:
+    if name == "auto":
+        found = Auto(_load)  # type: ignore[arg-type]
+    elif name in _BUILT_IN:
         module, library = _BUILT_IN[name]
-        if not _is_installed(library):
+        if importlib.util.find_spec(library) is None:
             raise _missing(name, library)
         found = importlib.import_module(module).backend
     elif (point := entry_points(_GROUP).get(name)) is not None:
@@ -50,20 +75,11 @@ def _load(name: str) -> Backend | None:
             raise _missing(name, str(error.name).partition(".")[0]) from error
         if not callable(found):
             raise TypeError(f"backend {name!r} is registered as {point.value}, not a callable")
-    elif _is_installed("torch"):
-        found = _from_torch(name)
+    elif importlib.util.find_spec("torch") is not None:
+        found = importlib.import_module("graphlift.backends.fx").named_backend(name)
     elif name == "inductor":
         raise _missing(name, "torch")
     return found
-
-
-def _from_torch(name: str) -> Backend | None:
-    found: Backend | None = importlib.import_module("graphlift.backends.fx").named_backend(name)
-    return found
-
-
-def _is_installed(library: str) -> bool:
-    return importlib.util.find_spec(library) is not None
 
 
 def _missing(name: str, library: str) -> ModuleNotFoundError:
@@ -72,7 +88,9 @@ def _missing(name: str, library: str) -> ModuleNotFoundError:
 
 
 def _choices() -> str:
-    names = ", ".join(map(repr, ["eager", *_BUILT_IN, "inductor", *sorted(entry_points(_GROUP))]))
+    names = ", ".join(
+        map(repr, ["auto", "eager", *_BUILT_IN, "inductor", *sorted(entry_points(_GROUP))])
+    )
     return (
         f"choose {names}, another of torch.compiler.list_backends(), "
         "or a callable backend(graph, input_specs)"

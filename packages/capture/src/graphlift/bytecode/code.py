@@ -69,6 +69,8 @@ class Code:
         self.handlers = [entry for entry in _handlers(code) if not self._is_implicit(entry)]
         self.is_class_body = not code.co_flags & inspect.CO_OPTIMIZED
         self.laps: Any = None  # the run-time count of its loops' iterations
+        self.nests: Any = None  # what `loops.py` has found
+        self.diamonds: dict[int, Any] = {}  # what `diamonds.py` has, by position
         self._loops: list[range] | None = None
         self.linked: dict[int, Any] = {}  # position -> what the interpreter made of it
         self._lines: list[int] | None = None
@@ -98,6 +100,10 @@ class Code:
 
     def is_in_loop(self, at: int) -> bool:
         """Whether a later jump leads back over this position."""
+        return self.loop_depth(at) > 0
+
+    def loop_depth(self, at: int) -> int:
+        """How many places the later jumps lead back to, over this position."""
         if self._loops is None:
             loops, position = [], 0
             while 2 * position < len(self.units):
@@ -106,7 +112,7 @@ class Code:
                     loops.append(range(raw.backward, raw.next))
                 position = raw.next
             self._loops = loops
-        return any(at in loop for loop in self._loops)
+        return len({loop.start for loop in self._loops if at in loop})
 
     def line(self, at: int) -> int:
         if self._lines is None:

@@ -48,10 +48,10 @@ class Op(enum.IntEnum):
     LOOP = enum.auto()  # target, behind this instruction
     JUMP_IF_NONE = enum.auto()  # (target, whether to jump on None or on anything else)
     BRANCH = enum.auto()  # Then
-    IS = enum.auto()  # whether to invert
     BUILD_TUPLE = enum.auto()  # count
     BUILD_LIST = enum.auto()  # count
     APPLY = enum.auto()  # Apply
+    ITERATE = enum.auto()  # Apply, of `next` at the head of a loop
     CALL = enum.auto()  # (count, keyword names or None when they are on the stack)
     CALL_UNPACKED = enum.auto()  # whether a slot for keywords is on the stack
     MAKE_FUNCTION = enum.auto()  # flags of the parts that are on the stack

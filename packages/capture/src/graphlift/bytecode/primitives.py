@@ -6,14 +6,13 @@ A break calls these for real. Capture has a rule for some and interprets the oth
 from __future__ import annotations
 
 import functools
+import operator
 import sys
 from collections.abc import Callable
 from typing import Any
 
 from graphlift.bytecode.ops import STOP
 
-_SEQUENCE_FLAG = 1 << 5
-_MAPPING_FLAG = 1 << 6
 _MATCH_SELF_FLAG = 1 << 22
 
 
@@ -45,18 +44,22 @@ def update_display(target: dict[Any, Any], mapping: Any) -> None:
 
 def merge_keywords(target: dict[Any, Any], mapping: Any, function: Any) -> None:
     """`function(**mapping)`, for a mapping that isn't a plain dict."""
-    for key in list(mapping.keys()):
+    keys = mapping.keys()
+    try:
+        iterator = iter(keys)
+    except TypeError:
+        iterator = None
+    if iterator is None:  # CPython words this error, given classes of the same names.
+        listing = type(type(keys).__name__, (), {})
+        iterator = iter(dict(type(type(mapping).__name__, (), {"keys": lambda _: listing()})()))
+    for key in list(iterator):
         if key in target:
             function(**{key: None}, **{key: None})  # Raises, before any call is made.
         target[key] = mapping[key]
 
 
-def contains(item: Any, container: Any) -> bool:
-    return item in container
-
-
-def lacks(item: Any, container: Any) -> bool:
-    return item not in container
+def lacks(container: Any, item: Any) -> bool:
+    return not operator.contains(container, item)  # `not in` would be decoded as this function.
 
 
 def compare_to_bool(compare: Callable[[Any, Any], Any], left: Any, right: Any) -> bool:
@@ -83,7 +86,8 @@ def _unpacker(before: int, after: int | None) -> Callable[[Any], tuple[Any, ...]
     result = "".join(name + ", " for name in reversed(names))
     source = f"def unpack(items):\n [{', '.join(targets)}] = items\n return ({result})"
     exec(compile(source, __file__, "exec"), space)
-    return space["unpack"]  # type: ignore[no-any-return]
+    unpacker: Callable[[Any], tuple[Any, ...]] = space["unpack"]
+    return unpacker
 
 
 def unpack(items: Any, before: int, after: int | None) -> tuple[Any, ...]:
@@ -127,11 +131,6 @@ def import_missing(module: Any, name: str) -> Any:
     return space["found"]
 
 
-def delegate_iterator(iterable: Any) -> Any:
-    """What `yield from` iterates over."""
-    return iter(iterable)
-
-
 def send_to(receiver: Any, value: Any) -> tuple[bool, Any]:
     """One step of `yield from`: whether the receiver is done, and what it gave."""
     try:
@@ -146,15 +145,8 @@ def exception_matches(error: BaseException, wanted: Any) -> bool:
     return any(type.__subclasscheck__(cls, type(error)) for cls in classes)
 
 
-def is_sequence(subject: Any) -> bool:
-    return bool(type(subject).__flags__ & _SEQUENCE_FLAG)
-
-
-def is_mapping(subject: Any) -> bool:
-    return bool(type(subject).__flags__ & _MAPPING_FLAG)
-
-
-TYPE_FLAGS = {is_sequence: _SEQUENCE_FLAG, is_mapping: _MAPPING_FLAG}
+def has_type_flag(subject: Any, flag: int) -> bool:
+    return bool(type(subject).__flags__ & flag)
 
 
 def matches_itself(cls: type) -> bool:

@@ -5,13 +5,15 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from graphlift.bytecode import groups, primitives
+from graphlift.bytecode import groups, operators, primitives
+from graphlift.bytecode.operators import COMPARISONS
 from graphlift.bytecode.ops import (
     DROP,
     METHOD,
     PUSH,
     SPREAD,
     STOP,
+    Apply,
     Finish,
     Fixed,
     Instruction,
@@ -21,14 +23,11 @@ from graphlift.bytecode.ops import (
 from graphlift.bytecode.reader import Decoder, Raw, always, apply, top, with_arg, with_name
 from graphlift_native import NULL
 
-_ARITHMETIC = "add and floordiv lshift matmul mul mod or pow rshift sub truediv xor"
-BINARY = [
-    getattr(operator, f"__{prefix}{name}__") for prefix in ("", "i") for name in _ARITHMETIC.split()
-]
-COMPARISONS = (operator.lt, operator.le, operator.eq, operator.ne, operator.gt, operator.ge)
+BINARY = [*map(operators.FUNCTIONS.__getitem__, operators.BINARY), *operators.IN_PLACE.values()]
 CONVERSIONS: tuple[Any, ...] = (None, str, repr, ascii)
 COMBINE_RAISED = apply(groups.combine_raised, -2, -1)
 NOTHING = always((Op.NOP, None))
+_SEQUENCE_FLAG, _MAPPING_FLAG = Fixed(1 << 5), Fixed(1 << 6)  # as in `type.__flags__`
 
 
 def branch(target: int, when: bool) -> Instruction:
@@ -36,7 +35,7 @@ def branch(target: int, when: bool) -> Instruction:
 
 
 def iterate(target: int) -> Instruction:
-    return apply(next, -1, Fixed(STOP), pops=0, then=Then(Finish.ITERATE, target))
+    return Op.ITERATE, Apply(next, (-1, Fixed(STOP)), 0, Then(Finish.ITERATE, target))
 
 
 def send(target: int, pops: int) -> Instruction:
@@ -120,8 +119,8 @@ DECODER: Decoder = {
     "UNARY_NOT": always(apply(operator.not_, -1)),
     "BINARY_OP": lambda raw: apply(BINARY[raw.arg], -2, -1),
     "COMPARE_OP": lambda raw: apply(COMPARISONS[raw.arg], -2, -1),
-    "IS_OP": with_arg(Op.IS),
-    "CONTAINS_OP": lambda raw: apply(primitives.lacks if raw.arg else primitives.contains, -2, -1),
+    "IS_OP": lambda raw: apply(operator.is_not if raw.arg else operator.is_, -2, -1),
+    "CONTAINS_OP": lambda raw: apply(primitives.lacks if raw.arg else operator.contains, -1, -2),
     # Displays
     "BUILD_TUPLE": with_arg(Op.BUILD_TUPLE),
     "BUILD_LIST": with_arg(Op.BUILD_LIST),
@@ -167,7 +166,7 @@ DECODER: Decoder = {
     "MAKE_FUNCTION": with_arg(Op.MAKE_FUNCTION),
     "RETURN_VALUE": always((Op.RETURN, None)),
     "YIELD_VALUE": always((Op.YIELD, None)),
-    "GET_YIELD_FROM_ITER": always(apply(primitives.delegate_iterator, -1)),
+    "GET_YIELD_FROM_ITER": always(apply(iter, -1)),
     "SEND": lambda raw: send(raw.forward, pops=1),
     # Exceptions
     "RAISE_VARARGS": with_arg(Op.RAISE),
@@ -181,8 +180,8 @@ DECODER: Decoder = {
     "WITH_EXCEPT_START": always((Op.EXIT_WITH_ERROR, False)),
     # Patterns
     "GET_LEN": always(apply(len, -1, pops=0)),
-    "MATCH_SEQUENCE": always(apply(primitives.is_sequence, -1, pops=0)),
-    "MATCH_MAPPING": always(apply(primitives.is_mapping, -1, pops=0)),
+    "MATCH_SEQUENCE": always(apply(primitives.has_type_flag, -1, _SEQUENCE_FLAG, pops=0)),
+    "MATCH_MAPPING": always(apply(primitives.has_type_flag, -1, _MAPPING_FLAG, pops=0)),
     "MATCH_KEYS": always(apply(primitives.match_keys, -2, -1, pops=0)),
     "MATCH_CLASS": lambda raw: apply(primitives.match_class, -3, -2, -1, Fixed(raw.arg)),
 }

@@ -5,8 +5,9 @@ from __future__ import annotations
 import operator
 
 from graphlift.bytecode import primitives, py311
+from graphlift.bytecode.operators import COMPARISONS
 from graphlift.bytecode.ops import DROP, METHOD, PUSH, Fixed, Instruction, Op
-from graphlift.bytecode.py311 import COMBINE_RAISED, COMPARISONS, branch, iterate, send
+from graphlift.bytecode.py311 import COMBINE_RAISED, branch, iterate, send
 from graphlift.bytecode.reader import Decoder, Raw, always, apply, top, with_arg
 
 _INTRINSICS = {5: apply(operator.pos, -1), 6: apply(tuple, -1)}

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from graphlift.bytecode import primitives, py312
+from graphlift.bytecode.operators import COMPARISONS
 from graphlift.bytecode.ops import Fixed, Instruction, Op
-from graphlift.bytecode.py311 import COMPARISONS, CONVERSIONS, iterate, merge_keywords
+from graphlift.bytecode.py311 import CONVERSIONS, iterate, merge_keywords
 from graphlift.bytecode.reader import Decoder, Raw, always, apply
 
 

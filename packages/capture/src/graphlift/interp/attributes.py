@@ -16,22 +16,28 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from graphlift.arrays.adapter import Adapter, adapter_of
-from graphlift.interp.calls import FUNC, bind, call, call_member, invoke
-from graphlift.interp.errors import Thrown, is_error, thrown
+from graphlift.interp.calls import FUNC, bind, call, call_member
 from graphlift.interp.functions import run
-from graphlift.interp.metadata import read_metadata
-from graphlift.interp.operands import array_adapter
-from graphlift.interp.recording import record
-from graphlift.interp.registry import C_METHODS, Result, methods, rule
-from graphlift.interp.relays import INDEXING_ITERATOR
+from graphlift.interp.registry import C_METHODS, R, Result, methods, rule
+from graphlift.introspection import dict_offset, reads_attributes_in_c
 from graphlift.reasons import Break, Reason
-from graphlift.trace.aliasing import is_none
+from graphlift.recorder.inputs import guard_ambient
+from graphlift.recorder.metadata import read_metadata
+from graphlift.recorder.operands import array_adapter
+from graphlift.recorder.operations import record
+from graphlift.recorder.overrides import guard_member, special_attribute
+from graphlift.standins import attributes as standins
+from graphlift.standins.iterators import INDEXING_ITERATOR
+from graphlift.trace.exceptions import Thrown, is_error, thrown
+from graphlift.trace.identity import is_none
 from graphlift.trace.mappings import attributes_of, entries_of
 from graphlift.trace.members import (
-    fixed_field,
     guarded_mro,
+    has_member,
+    immutable_field,
     lookup,
     lookup_from,
+    name_of,
     qualified_title,
     read_field,
     title_of,
@@ -39,7 +45,7 @@ from graphlift.trace.members import (
 )
 from graphlift.trace.recipes import Recipe
 from graphlift.trace.trace import Trace, is_frozen
-from graphlift.trace.values import NO_KEYWORDS, Constant, Made, Output, Sourced, Value
+from graphlift.trace.values import NO_KEYWORDS, NONE, Constant, Output, Sourced, Value, Virtual
 
 Finder = Callable[[Trace, Value, str], Result | None]
 
@@ -67,7 +73,6 @@ GENERIC_TYPES: tuple[type, ...] = (
     *(operator.itemgetter, operator.attrgetter, operator.methodcaller, weakref.ref),
     *(types.TracebackType, types.ClassMethodDescriptorType, type(NotImplemented)),
 )
-_dict_offset = type.__dict__["__dictoffset__"].__get__
 _FINDERS: dict[int, Finder] = {}
 _NAME, _OBJECT = AttributeError.__dict__["name"], AttributeError.__dict__["obj"]
 _DESCRIPTORS = (types.GetSetDescriptorType, types.MemberDescriptorType)
@@ -79,57 +84,42 @@ def get_attribute(trace: Trace, owner: Value, name: str, default: Value | None =
         adapter = owner.adapter if type(owner) is Output else adapter_of(type(owner.real))
         if adapter is not None:
             return _array_attribute(trace, adapter, owner, name, default)
-    kind = trace.kind(owner)
-    getter = lookup(trace, kind, "__getattribute__")
+    cls = trace.guard_type(owner)
+    getter = lookup(trace, cls, "__getattribute__")
     assert getter is not None
     finder = _FINDERS.get(id(getter.real))
     try:
         if finder is None:
             found: Result | None = call_member(trace, getter, owner, [Constant(name)])
         else:
-            trace.identify(getter)
+            trace.guard_identity(getter)
             found = finder(trace, owner, name)
         if isinstance(found, Value):
             return found
     except Thrown as raised:
-        has_fallback = default is not None or lookup(trace, kind, "__getattr__") is not None
+        has_fallback = default is not None or lookup(trace, cls, "__getattr__") is not None
         if not has_fallback or not is_error(trace, raised.error, AttributeError):
             raise
         found = None
-    fallback = lookup(trace, kind, "__getattr__")
+    fallback = lookup(trace, cls, "__getattr__")
     if found is None and fallback is None:
         if default is None:
             raise missing_attribute(trace, owner, name)
         return default
     if default is not None:
-        return run(trace, _attribute_or, owner, Constant(name), default)
+        return run(trace, standins.attribute_or, owner, Constant(name), default)
     if fallback is None:
         assert found is not None
         return found
     if found is None:
         return call_member(trace, fallback, owner, [Constant(name)])
-    return run(trace, _with_fallback, owner, Constant(name))
-
-
-def _attribute_or(owner: Any, name: str, default: Any) -> Any:
-    try:
-        return getattr(owner, name)
-    except AttributeError:
-        return default
-
-
-def _with_fallback(owner: Any, name: str) -> Any:
-    try:
-        return invoke(owner, "__getattribute__", name)
-    except AttributeError:
-        pass
-    return invoke(owner, "__getattr__", name)
+    return run(trace, standins.with_fallback, owner, Constant(name))
 
 
 def missing_attribute(trace: Trace, owner: Value, name: str, qualified: bool = False) -> Thrown:
-    kind = trace.kind(owner)
+    kind = trace.guard_type(owner)
     is_class = issubclass(kind, type)
-    cls = trace.identify(owner) if is_class else kind
+    cls = trace.guard_identity(owner) if is_class else kind
     if issubclass(kind, ModuleType | MethodType | threading.local):
         raise Break(Reason.ERROR, f"there is no attribute {name}")
     title = qualified_title(trace, cls) if qualified else title_of(trace, cls)
@@ -146,27 +136,52 @@ def finder(*owners: type) -> Callable[[Finder], Finder]:
     """Register what `__getattribute__` of these C types does. None means that nothing is found."""
 
     def register(find: Finder) -> Finder:
-        def explicit(trace: Trace, owner: Value, name: Value) -> Result | None:
-            if trace.kind(name) is not str or array_adapter(owner):
-                return None
-            found = find(trace, owner, trace.pin(name))
-            if found is None:
-                raise missing_attribute(trace, owner, name.real)
-            return found
-
-        for cls in owners:
-            for method in methods(cls, "__getattribute__"):
-                _FINDERS[id(method)] = find
-                rule(method)(explicit)
+        for method in methods(owners, "__getattribute__"):
+            rule(method)(functools.partial(_find_explicitly, find))
+            _FINDERS[id(method)] = find
         return find
 
     return register
 
 
+def _find_explicitly(find: Finder, trace: Trace, owner: Value, name: Value) -> Result | None:
+    if trace.guard_type(name) is not str or array_adapter(owner):
+        return None
+    found = find(trace, owner, trace.guard_value(name))
+    if found is None:
+        raise missing_attribute(trace, owner, name.real)
+    return found
+
+
+def descriptor_getter(*classes: type) -> Callable[[R], R]:
+    """Register the rule for `__get__` of these C types. It is always given the class, or None."""
+
+    def register(apply: R) -> R:
+        rule(*methods(classes, "__get__"))(functools.partial(_get_if_valid, apply))
+        return apply
+
+    return register
+
+
+def _get_if_valid(
+    apply: Callable[..., Result | None],
+    trace: Trace,
+    member: Value,
+    instance: Value,
+    owner: Value = NONE,
+    /,
+) -> Result | None:
+    is_class = owner is trace.classes.get(id(owner.real))  # As it mostly is, and needs no guard.
+    if is_class or issubclass(trace.guard_type(owner), type):
+        return apply(trace, member, instance, owner)
+    is_valid = is_none(trace, owner) and not is_none(trace, instance)
+    return apply(trace, member, instance, owner) if is_valid else None
+
+
 def is_data_descriptor(trace: Trace, member: Value) -> bool:
-    kind = trace.kind(member)
-    return kind is not FunctionType and (
-        lookup(trace, kind, "__set__") is not None or lookup(trace, kind, "__delete__") is not None
+    cls = trace.guard_type(member)
+    return cls is not FunctionType and (
+        lookup(trace, cls, "__set__") is not None or lookup(trace, cls, "__delete__") is not None
     )
 
 
@@ -174,31 +189,31 @@ def _overrides(trace: Trace, member: Value | None) -> bool:
     """Whether this member of the type comes before the instance's own attributes."""
     if member is None or not is_data_descriptor(trace, member):
         return False
-    return lookup(trace, member.kind, "__get__") is not None
-
-
-def has_dict(kind: type) -> bool:
-    return _dict_offset(kind) != 0  # type: ignore[no-any-return]
+    return lookup(trace, member.cls, "__get__") is not None
 
 
 @finder(*GENERIC_TYPES)
 def instance_attribute(trace: Trace, owner: Value, name: str) -> Result | None:
-    kind = trace.kind(owner)
-    member = lookup(trace, kind, name)
-    may_have = type(owner) is Sourced or (type(owner) is Made and owner.attributes is not None)
-    if may_have and _dict_offset(kind) and (member is None or not _overrides(trace, member)):
+    cls = trace.guard_type(owner)
+    if issubclass(cls, type):
+        raise Break(Reason.UNKNOWN_OPERAND, "a class that is read as an instance")
+    member = lookup(trace, cls, name)
+    may_have = type(owner) is Sourced or (type(owner) is Virtual and owner.attributes is not None)
+    if may_have and dict_offset(cls) and (member is None or not _overrides(trace, member)):
         found = attributes_of(trace, owner).get(trace, name)
         if found is not None:
             return found
-    return None if member is None else bind(trace, member, owner, kind)
+    if member is None and reads_attributes_in_c(cls):
+        raise Break(Reason.UNKNOWN_OPERAND, f"an attribute of {name_of(cls)}")
+    return None if member is None else bind(trace, member, owner, cls)
 
 
 @finder(type)
 def class_attribute(trace: Trace, owner: Value, name: str) -> Result | None:
-    kind = trace.kind(owner)
+    kind = trace.guard_type(owner)
     above = lookup(trace, kind, name)
     if not _overrides(trace, above):
-        cls = trace.identify(owner)
+        cls = trace.guard_identity(owner)
         member = lookup(trace, cls, name)
         if member is not None:
             return bind(trace, member, None, cls)
@@ -208,7 +223,7 @@ def class_attribute(trace: Trace, owner: Value, name: str) -> Result | None:
 @finder(ModuleType)
 def module_attribute(trace: Trace, owner: Value, name: str) -> Result | None:
     if type(owner) is Constant:
-        owner = trace.fixed(owner.real)
+        owner = trace.embed(owner.real)
     found = instance_attribute(trace, owner, name)
     if found is None and (hook := attributes_of(trace, owner).get(trace, "__getattr__")):
         return call(trace, hook, [Constant(name)])
@@ -220,8 +235,8 @@ def method_attribute(trace: Trace, owner: Value, name: str) -> Result | None:
     member = lookup(trace, MethodType, name)
     if member is not None and name != "__doc__":
         return bind(trace, member, owner, MethodType)
-    function = fixed_field(trace, owner, FUNC)
-    if trace.kind(function) is FunctionType:
+    function = immutable_field(trace, owner, FUNC)
+    if trace.guard_type(function) is FunctionType:
         return instance_attribute(trace, function, name)
     return get_attribute(trace, function, name)
 
@@ -246,19 +261,19 @@ def super_attribute(trace: Trace, owner: Value, name: str) -> Result | None:
     if start is None or instance is None or cls is None or is_none(trace, cls):
         raise Break(Reason.UNKNOWN_OPERAND, "an unbound super")
     if name != "__class__":
-        mro = guarded_mro(trace, trace.identify(cls))
-        after = next(at for at, base in enumerate(mro) if base is trace.identify(start)) + 1
+        mro = guarded_mro(trace, trace.guard_identity(cls))
+        after = next(at for at, base in enumerate(mro) if base is trace.guard_identity(start)) + 1
         member = lookup_from(trace, cls.real, after, name)
         if member is not None:
-            is_class = trace.kind(instance) is not cls.real and instance.real is cls.real
+            is_class = trace.guard_type(instance) is not cls.real and instance.real is cls.real
             return bind(trace, member, None if is_class else instance, cls.real)
     return instance_attribute(trace, owner, name)
 
 
 def thread_dict(trace: Trace, owner: Value) -> Value:
     """This thread's attributes. With an `__init__`, asking for them could run the user's code."""
-    init = lookup(trace, trace.kind(owner), "__init__")
-    if init is None or trace.identify(init) is not object.__init__ or type(owner) is not Sourced:
+    is_plain = has_member(trace, trace.guard_type(owner), "__init__", object.__init__)
+    if not is_plain or type(owner) is not Sourced:
         raise Break(Reason.UNKNOWN_OPERAND, "a thread-local object with __init__")
     found = trace.computed(threading.local.__getattribute__, owner, Constant("__dict__"))
     found.checked = True
@@ -270,50 +285,57 @@ def thread_attribute(trace: Trace, owner: Value, name: str) -> Result | None:
     attributes = thread_dict(trace, owner)
     if name == "__dict__":
         return attributes
-    member = lookup(trace, owner.kind, name)
+    member = lookup(trace, owner.cls, name)
     if not _overrides(trace, member) and (found := entries_of(trace, attributes).get(trace, name)):
         return found
-    return None if member is None else bind(trace, member, owner, owner.kind)
+    return None if member is None else bind(trace, member, owner, owner.cls)
 
 
 def _array_attribute(
     trace: Trace, adapter: Adapter, array: Value, name: str, default: Value | None
 ) -> Result:
-    """A result of unknown type is one of the library's arrays, and they share their methods."""
-    kind = type(array.real)
+    """A result whose exact type is unknown is still an array, and all arrays share C methods."""
+    cls = type(array.real)
     if type(array) is Sourced:
-        trace.kind(array)
-    member = lookup(trace, kind, name)
+        trace.guard_type(array)
+    guard_member(trace, array, "__getattribute__")
+    if (special := special_attribute(trace, adapter, array, name)) is not None:
+        if default is None or isinstance(special, Value):
+            return special
+        return run(trace, standins.attribute_or, array, Constant(name), default)
+    member = lookup(trace, cls, name)
     descriptor = None if member is None else member.real
     if member is not None and type(descriptor) in _DESCRIPTORS:
-        return _array_field(trace, adapter, array, name, trace.identify(member))
-    if array.kind is None and (type(descriptor) not in C_METHODS or default is not None):
+        return _array_field(trace, adapter, array, name, trace.guard_identity(member))
+    if array.cls is None and (type(descriptor) not in C_METHODS or default is not None):
         raise Break(Reason.DATA_DEPENDENT_METADATA, name)
-    if has_dict(kind):
+    if dict_offset(cls):
         holder = array
         while type(holder) is Output and holder.alias is not None:
             holder = holder.alias
         if type(holder) is Sourced and (found := attributes_of(trace, holder).get(trace, name)):
             return found
     if member is None:
-        if default is None or lookup(trace, kind, "__getattr__") is not None:
+        if default is None or lookup(trace, cls, "__getattr__") is not None:
             raise Break(Reason.ERROR, f"there is no attribute {name}")
         return default
-    if array.kind is None:
-        return Made(types.BuiltinFunctionType, Recipe(getattr, (array.ref, name)), (member, array))
-    bound = bind(trace, member, array, kind)
+    if array.cls is None:
+        recipe = Recipe(getattr, (array.ref, name))
+        return Virtual(types.BuiltinFunctionType, recipe, (member, array))
+    bound = bind(trace, member, array, cls)
     if default is None or isinstance(bound, Value):
         return bound
-    return run(trace, _attribute_or, array, Constant(name), default)
+    return run(trace, standins.attribute_or, array, Constant(name), default)
 
 
 def _array_field(trace: Trace, adapter: Adapter, array: Value, name: str, field: Any) -> Value:
     if name == "__class__":
-        return trace.class_value(trace.kind(array))
+        return trace.class_value(trace.guard_type(array))
     kind = adapter.metadata_kind(name)
-    if kind == "input":
-        if type(array) is not Sourced or (trace.impure and name != "grad"):
+    if kind in ("input", "attached"):
+        if type(array) is not Sourced or (trace.impure and kind == "input"):
             raise Break(Reason.UNKNOWN_OPERAND, f"the {name} of a result")
+        guard_ambient(trace, adapter)
         found = read_field(trace, array, field)
         assert found is not None
         return found

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import functools
 from collections.abc import Callable, Sequence
 from types import CellType, CodeType, FunctionType
 from typing import Any
@@ -11,25 +12,26 @@ import graphlift_sources as sources
 from graphlift.arrays.adapter import ADAPTERS
 from graphlift.bytecode.code import Code, code_of
 from graphlift.interp.generators import new_generator
-from graphlift.interp.registry import OPAQUE_MODULES, Result
+from graphlift.interp.registry import Result, rule
 from graphlift.markers import DISABLED_CODE
 from graphlift.reasons import Break, Handover, Reason
-from graphlift.trace.aliasing import is_none
-from graphlift.trace.frames import Frame
+from graphlift.standins.lru_cache import call_and_store
+from graphlift.trace.frames import Frame, outwards
+from graphlift.trace.identity import is_none
 from graphlift.trace.mappings import entries_of, new_dict
-from graphlift.trace.members import fixed_field, new_cell, write_field
+from graphlift.trace.members import immutable_field, new_cell, write_field
 from graphlift.trace.recipes import Recipe
 from graphlift.trace.sequences import tuple_items
 from graphlift.trace.trace import Trace
 from graphlift.trace.values import (
-    NO_KEYWORDS,
     NONE,
     UNBOUND,
     Constant,
     Keywords,
-    Made,
+    Shadow,
     Sourced,
     Value,
+    Virtual,
     new_tuple,
 )
 
@@ -40,7 +42,16 @@ NAME, QUALNAME = FIELDS["__name__"], FIELDS["__qualname__"]
 ANNOTATIONS = FIELDS["__annotations__"]
 
 
-class Callee:
+# Their functions run for real. They block, draw random numbers, do I/O or inspect frames at every
+# level, so one break beats many. Those of graphlift are what a program or a back end may call.
+_OPAQUE_MODULES = frozenset(
+    "asyncio concurrent importlib _frozen_importlib io linecache multiprocessing pathlib pdb "
+    "pickle queue random secrets selectors shutil socket subprocess tempfile threading traceback "
+    "uuid warnings _py_warnings graphlift.api graphlift.exporting graphlift.ir.graph".split()
+)
+
+
+class Callee(Shadow):
     """What stays the same for every call of one function in a trace."""
 
     __slots__ = ("cells", "code", "globals", "real")
@@ -49,12 +60,12 @@ class Callee:
         self.real, self.code, self.globals, self.cells = real, code_of(real), globals, cells
 
 
-def new_function(trace: Trace, frame: Frame, real: CodeType) -> Made:
+def new_function(trace: Trace, frame: Frame, real: CodeType) -> Virtual:
     """MAKE_FUNCTION, before its parts are set."""
     doc = FunctionType(real, {}, closure=(CellType(),) * len(real.co_freevars)).__doc__
     fields: dict[Any, Value] = {
         CODE: Constant(real),
-        GLOBALS: trace.fixed(frame.globals),
+        GLOBALS: trace.embed(frame.globals),
         CLOSURE: NONE,
         DEFAULTS: NONE,
         KWDEFAULTS: NONE,
@@ -63,18 +74,18 @@ def new_function(trace: Trace, frame: Frame, real: CodeType) -> Made:
         FIELDS["__doc__"]: Constant(doc),
     }
     callee = Callee(real, frame.globals, ())
-    return Made(FunctionType, Recipe(FunctionType, (real, frame.globals)), callee, fields)
+    return Virtual(FunctionType, Recipe(FunctionType, (real, frame.globals)), (), fields, callee)
 
 
-def set_function_part(trace: Trace, function: Made, flag: int, part: Value) -> None:
+def set_function_part(trace: Trace, function: Virtual, flag: int, part: Value) -> None:
     assert function.fields is not None
     if flag == 8:
-        function.shadow.cells = tuple_items(trace, part)
+        callee_of(trace, function).cells = tuple_items(trace, part)
         function.fields[CLOSURE] = part
         function.ref.args += (None, None, part.ref)
     elif flag == 4:
         flat = tuple_items(trace, part)
-        notes = {trace.pin(name): note for name, note in zip(flat[::2], flat[1::2], strict=True)}
+        notes = dict(zip(map(trace.guard_value, flat[::2]), flat[1::2], strict=True))
         write_field(trace, function, ANNOTATIONS, new_dict(trace, notes))
     else:
         name = {1: "__defaults__", 2: "__kwdefaults__", 16: "__annotate__"}[flag]
@@ -82,22 +93,24 @@ def set_function_part(trace: Trace, function: Made, flag: int, part: Value) -> N
 
 
 def callee_of(trace: Trace, function: Value) -> Callee:
+    if type(function.shadow) is Callee:
+        return function.shadow
     if type(function) is Constant:
+        if function.real.__closure__:  # A C type may have one among its members.
+            return callee_of(trace, trace.embed(function.real))
         return Callee(function.real.__code__, function.real.__globals__, ())
-    assert type(function) is Made or type(function) is Sourced
-    if function.shadow is None:
-        assert type(function) is Sourced
-        function.shadow = _guard_callee(trace, function)
-    return function.shadow  # type: ignore[no-any-return]
+    assert type(function) is Sourced
+    callee = function.shadow = _guard_callee(trace, function)
+    return callee
 
 
 def _guard_callee(trace: Trace, function: Sourced) -> Callee:
     """Guard what the function is made of, not which object it is: closures come and go."""
     real, source = function.real, function.source
     code = real.__code__
-    trace.identify(trace.known(sources.field(source, CODE), code))
+    trace.guard_identity(trace.known(sources.field(source, CODE), code))
     refuse_if_opaque(real)
-    trace.identify(trace.known(sources.field(source, GLOBALS), real.__globals__))
+    trace.guard_identity(trace.known(sources.field(source, GLOBALS), real.__globals__))
     cells = []
     for at, cell in enumerate(real.__closure__ or ()):
         cells.append(trace.known(sources.tuple_item(sources.field(source, CLOSURE), at), cell))
@@ -112,7 +125,7 @@ def refuse_if_opaque(function: FunctionType) -> None:
     package = module.partition(".")[0] if type(module) is str else ""
     if package == "pdb":  # It looks at its caller's frame, which must be real.
         raise Handover(Reason.FRAME_ACCESS)
-    is_opaque = package in OPAQUE_MODULES or (package == "graphlift" and module in OPAQUE_MODULES)
+    is_opaque = (module if package == "graphlift" else package) in _OPAQUE_MODULES
     if is_opaque or any(one.excludes(function, code) for one in ADAPTERS):
         raise Break(Reason.UNKNOWN_CALL, f"{module}.{code.co_qualname}")
     if code_of(code).is_coroutine:
@@ -139,7 +152,7 @@ def inline(trace: Trace, function: Value, args: Sequence[Value], kwargs: Keyword
         raise Break(Reason.UNKNOWN_CALL, f"the coroutine {callee.real.co_qualname}")
     frame = new_frame(trace, callee, slots)
     if code.is_generator:
-        names = fixed_field(trace, function, NAME), fixed_field(trace, function, QUALNAME)
+        names = immutable_field(trace, function, NAME), immutable_field(trace, function, QUALNAME)
         return new_generator(trace, frame, *names)
     return frame
 
@@ -154,9 +167,25 @@ def new_frame(trace: Trace, callee: Callee, slots: list[Value]) -> Frame:
     return Frame(code, callee.real, callee.globals, slots)
 
 
-def run(trace: Trace, function: Callable[..., Any], *args: Value) -> Result:
+def run(trace: Trace, function: Callable[..., Any], /, *args: Value, **kwargs: Value) -> Result:
     """Interpret one of our own functions, which stands in for C code that calls back."""
-    return inline(trace, Constant(function), args, NO_KEYWORDS)
+    return inline(trace, Constant(function), args, kwargs)
+
+
+def depth_in_miss(frame: Frame | None) -> int | None:
+    """How many frames under this one the outermost miss of an `lru_cache` is, if there is one."""
+    misses = [at for at, one in enumerate(outwards(frame)) if one.real is call_and_store.__code__]
+    return misses[-1] if misses else None
+
+
+def interpret_as(function: Any, stand_in: Callable[..., Any]) -> None:
+    """Register the rule that only runs a stand-in, on the positional arguments of the call."""
+    rule(function)(functools.partial(_run_if_fits, stand_in))
+
+
+def _run_if_fits(stand_in: Callable[..., Any], trace: Trace, *args: Value) -> Result | None:
+    fits = 0 <= stand_in.__code__.co_argcount - len(args) <= len(stand_in.__defaults__ or ())
+    return run(trace, stand_in, *args) if fits else None
 
 
 def _bind(
@@ -188,7 +217,7 @@ def _bind(
 
 
 def _default(trace: Trace, function: Value, code: Code, at: int) -> Value:
-    holder = fixed_field(trace, function, DEFAULTS if at < code.positional else KWDEFAULTS)
+    holder = immutable_field(trace, function, DEFAULTS if at < code.positional else KWDEFAULTS)
     found = None
     if at >= code.positional:
         if not is_none(trace, holder):

@@ -1,4 +1,14 @@
-"""Generators. One is a mutable object whose state is a frame, so it crosses a break as itself."""
+"""Generators. One is a mutable object whose state is a frame, so it crosses a break as itself.
+
+Its shadow, a `Body`, holds its status and its suspended frame. Resuming pushes that frame like an
+inlined call, and `yield` pops it. Each change of status is an effect that holds the position and
+the slots, which native code writes into the real generator. In the other direction, the frame of a
+real generator is read through sources when it is first resumed.
+
+CPython closes a generator as soon as its last reference goes, which may run a `finally` block. If
+the trace drops one that is suspended under a handler, the segment ends there, and the real one is
+dropped.
+"""
 
 from __future__ import annotations
 
@@ -11,13 +21,14 @@ import graphlift_native as native
 import graphlift_sources as sources
 from graphlift.bytecode.code import code_of
 from graphlift.bytecode.ops import STOP
-from graphlift.interp.errors import Unchained, thrown
 from graphlift.interp.registry import Result
 from graphlift.reasons import Break, Reason
-from graphlift.trace.aliasing import Shadow, is_none, shared
+from graphlift.trace.exceptions import Unchained, thrown
 from graphlift.trace.frames import Frame, Resumer
+from graphlift.trace.identity import is_none
 from graphlift.trace.recipes import KeyedJournal, Recipe, pack
 from graphlift.trace.sequences import tuple_items
+from graphlift.trace.shadows import HeapShadow, shared
 from graphlift.trace.trace import Trace, is_frozen
 from graphlift.trace.values import (
     FALSE,
@@ -25,16 +36,16 @@ from graphlift.trace.values import (
     TRUE,
     UNBOUND,
     Constant,
-    Made,
     Sourced,
     Value,
+    Virtual,
     new_tuple,
     refs,
 )
 from graphlift_native import CREATED, FINISHED, NULL, RUNNING, SUSPENDED
 
 STOPPED = Constant(STOP)
-_SEQUENCE_ITERATION = Sequence.__iter__.__code__  # Its handler is for IndexError alone.
+_SEQUENCE_ITERATION = Sequence.__iter__.__code__  # It only catches IndexError.
 
 
 def _chains_returned() -> bool:
@@ -61,7 +72,7 @@ def _store_state(generator: Any, _: None, state: tuple[Any, ...]) -> None:
     native.set_generator_state(generator, *state)
 
 
-class Body(Shadow):
+class Body(HeapShadow):
     """`frame` is the generator's while it is created or suspended."""
 
     __slots__ = ("frame", "journal", "status")
@@ -83,19 +94,23 @@ class Body(Shadow):
         self.journal.log.append((trace.time, None, Recipe(pack, state)))
 
 
-class _Finalizer:
-    """A generator that is dropped inside `try` gets closed. That is left to a real one."""
+class _VirtualBody(Body):
+    """It lives exactly as long as the program holds the generator, so it sees that dropped."""
 
-    __slots__ = ("body", "recipe", "trace")
+    __slots__ = ("recipe", "trace")
 
-    def __init__(self, trace: Trace, recipe: Recipe, body: Body) -> None:
-        self.trace, self.recipe, self.body = trace, recipe, body
+    def __init__(self, trace: Trace, recipe: Recipe) -> None:
+        super().__init__(None)
+        self.journal = KeyedJournal(_store_state, None)
+        recipe.keep(self.journal)
+        self.trace, self.recipe = trace, recipe
 
     def __del__(self) -> None:
-        if not hasattr(self, "body"):  # An interrupt came before `__init__` had run.
+        """A generator that is dropped inside `try` gets closed. That is left to a real one."""
+        if not hasattr(self, "recipe"):  # An interrupt came before `__init__` had run.
             return
-        frame, trace = self.body.frame, self.trace
-        if frame is None or self.body.status != SUSPENDED:
+        frame, trace = self.frame, self.trace
+        if frame is None or self.status != SUSPENDED:
             return
         if has_cleanup(frame):
             trace.act(self.recipe)
@@ -111,13 +126,14 @@ def has_cleanup(frame: Frame) -> bool:
         if frame.code.delegation(frame.pc) is None:
             return False
         receiver = frame.slots[-1]
-        if type(receiver) is not Made:
+        if type(receiver) is not Virtual:
             return True
-        if receiver.kind is not GeneratorType:
-            return not is_frozen(receiver.kind) or hasattr(receiver.kind, "close")
-        if receiver.shadow.status != SUSPENDED:
-            return bool(receiver.shadow.status != FINISHED)
-        frame = receiver.shadow.frame
+        body = receiver.shadow
+        if type(body) is not _VirtualBody:
+            return not is_frozen(receiver.cls) or hasattr(receiver.cls, "close")
+        if body.status != SUSPENDED or body.frame is None:
+            return body.status != FINISHED
+        frame = body.frame
     return True
 
 
@@ -135,11 +151,11 @@ def close_receivers(trace: Trace, frame: Frame) -> None:
     """What closing a generator without cleanup does to those that it delegates to."""
     waiting: Frame | None = frame
     while waiting is not None and waiting.code.delegation(waiting.pc) is not None:
-        receiver = waiting.slots[-1]
-        if type(receiver) is not Made or receiver.kind is not GeneratorType:
+        body = waiting.slots[-1].shadow
+        if type(body) is not _VirtualBody:
             return
-        waiting = receiver.shadow.frame
-        receiver.shadow.move(trace, FINISHED)
+        waiting = body.frame
+        body.move(trace, FINISHED)
 
 
 def may_clean_up(real: Any) -> bool:
@@ -149,31 +165,31 @@ def may_clean_up(real: Any) -> bool:
     return bool(code_of(real.gi_code).handlers) or real.gi_yieldfrom is not None
 
 
-def notice_drops(trace: Trace, mortal: list[Value]) -> None:
+def notice_drops(trace: Trace, mortal: dict[Value, Frame | None]) -> None:
     """End the segment once no frame holds one of these real generators, so it is closed in time."""
-    frames = trace.frame.stack()
-    for value in list(mortal):
-        if not any(value is frame.generator or value in frame.slots for frame in frames):
-            mortal.remove(value)
-            trace.kind(value)
+    for value, holder in list(mortal.items()):
+        if holder is not None and holder.generator is None and value in holder.slots:
+            continue  # A function that has ended has no slots.
+        holders = (one for one in trace.frame.stack() if value in (one.generator, *one.slots))
+        mortal[value] = next(holders, None)
+        if mortal[value] is None:
+            del mortal[value]
+            trace.guard_type(value)
             body = body_of(trace, value)
             if status_of(trace, body) == SUSPENDED and body.frame and has_cleanup(body.frame):
                 trace.alert = Reason.FINALIZER
 
 
-def new_generator(trace: Trace, frame: Frame, name: Value, qualname: Value) -> Made:
-    body = Body(None)
-    body.journal = KeyedJournal(_store_state, None)
+def new_generator(trace: Trace, frame: Frame, name: Value, qualname: Value) -> Virtual:
     recipe = Recipe(native.new_generator, (frame.real, frame.globals, name.ref, qualname.ref))
-    recipe.keep(body.journal)
+    body = _VirtualBody(trace, recipe)
     body.move(trace, CREATED, frame)
-    finalizer: Any = _Finalizer(trace, recipe, body)
-    return Made(GeneratorType, recipe, body, {_Finalizer: finalizer})
+    return Virtual(GeneratorType, recipe, shadow=body)
 
 
 def body_of(trace: Trace, generator: Value) -> Body:
-    if type(generator) is Made:
-        return generator.shadow  # type: ignore[no-any-return]
+    if type(generator.shadow) is _VirtualBody:
+        return generator.shadow
     assert type(generator) is Sourced
     return shared(trace, generator, "body", Body)
 
@@ -183,17 +199,17 @@ def status_of(trace: Trace, body: Body) -> int:
     if body.status is None:
         source = sources.computed(native.generator_state, body.source)
         state = tuple_items(trace, trace.known(source, native.generator_state(body.real)))
-        status = trace.pin(state[0])
+        status = trace.guard_value(state[0])
         if status in (CREATED, SUSPENDED):
-            body.frame = _thaw(trace, *state[1:])
+            body.frame = _read_frame(trace, *state[1:])
         body.status = status
     return body.status
 
 
-def _thaw(
+def _read_frame(
     trace: Trace, code: Value, globals: Value, offset: Value, slots: Value, handled: Value
 ) -> Frame:
-    if code_of(trace.identify(code)).is_coroutine:
+    if code_of(trace.guard_identity(code)).is_coroutine:
         raise Break(Reason.UNKNOWN_OPERAND, "a coroutine")
     values = list(tuple_items(trace, slots))
     null = sources.constant(NULL)
@@ -202,7 +218,7 @@ def _thaw(
         trace.require(guards.Same(*pair) if value.real is NULL else guards.Distinct(pair))
         values[at] = UNBOUND if value.real is NULL else value
     trace.require(guards.Equals(offset.ref, offset.real))
-    frame = Frame(code_of(code.real), code.real, trace.identify(globals), values)
+    frame = Frame(code_of(code.real), code.real, trace.guard_identity(globals), values)
     frame.at, frame.pc = offset.real // 2 - 1, offset.real // 2
     frame.handled = None if is_none(trace, handled) else handled
     return frame

@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
-from graphlift.interp.errors import Thrown, Unchained
+from graphlift.interp import routing
+from graphlift.interp.functions import depth_in_miss
 from graphlift.interp.generators import notice_drops
 from graphlift.interp.handlers.linking import link
 from graphlift.interp.handlers.variables import load_fast
-from graphlift.interp.machine import Finished, Machine, Probe
-from graphlift.interp.recording import OperationFailed
-from graphlift.reasons import Break, FinishFrame, Handover, Reason, Stop
+from graphlift.interp.machine import Call, Finished, Machine
+from graphlift.reasons import Break, EnterLoop, FinishFrame, Handover, Reason, Stop
+from graphlift.recorder.operations import OperationFailed
+from graphlift.trace.exceptions import Thrown, Unchained
 from graphlift.trace.recipes import Replacement
-from graphlift.trace.values import UNBOUND, Keywords, Value
+from graphlift.trace.values import UNBOUND, Value
 
 _FRAME_READERS = (super, locals, vars, dir)
+_CUTS = (  # the alerts after which capture goes on
+    *(Reason.FINALIZER, Reason.REQUESTED, Reason.RESIZED),
+    *(Reason.SHARED_STATE, Reason.REPLACED_ARRAYS),
+)
 
 
 class End(enum.Enum):
@@ -24,7 +30,8 @@ class End(enum.Enum):
     RAISE = enum.auto()  # the call raises `value`
     BREAK = enum.auto()  # the top frame waits for `call`, which runs for real
     CUT = enum.auto()  # the next segment starts at the top frame's next instruction
-    FINISH_FRAME = enum.auto()  # CPython runs the rest of the top frame
+    LOOP = enum.auto()  # a kernel starts there
+    FINISH_FRAME = enum.auto()  # CPython runs the rest of the top frame, or of a few
     HANDOVER = enum.auto()  # CPython runs the rest of every frame
     FAIL = enum.auto()  # `error` is raised in the top frame, for real
 
@@ -33,14 +40,16 @@ class Ending(NamedTuple):
     end: End
     stop: Stop | None = None
     value: Value | None = None
-    call: tuple[Value, Sequence[Value], Keywords] | None = None
-    error: BaseException | None = None  # with another `end` than FAIL, a fault of ours
+    call: Call | None = None
+    error: BaseException | None = None
 
 
 def interpret(trace: Machine, begin: Callable[[], object]) -> Ending:
-    """Run `begin`, which delivers what the top frame waited for, and go on until the end."""
+    """Run `begin`, which delivers what the top frame waited for, and go on until the end.
+
+    A fault or an interruption passes through, perhaps from the middle of an instruction.
+    """
     step: Callable[[], object] | None = begin
-    trace.budget.begin()
     while True:
         try:
             if step is not None:
@@ -52,15 +61,9 @@ def interpret(trace: Machine, begin: Callable[[], object]) -> Ending:
         except Finished as finished:
             return Ending(End.RAISE if finished.raised else End.RETURN, value=finished.value)
         except OperationFailed as failed:
-            return Ending(End.FAIL, error=failed.error)
+            return Ending(End.FAIL, error=failed.args[0])
         except Stop as stop:
             return _stopped(trace, stop.with_traceback(None))
-        except (KeyboardInterrupt, MemoryError, SystemExit) as error:
-            return Ending(End.FAIL, error=error)
-        except Exception as error:
-            if trace.frame is None:  # The call has returned, so there is nothing to hand over.
-                raise
-            return _stopped(trace, Handover(Reason.INTERNAL))._replace(error=error)
 
 
 def _raiser(trace: Machine, raised: Thrown) -> Callable[[], None]:
@@ -72,7 +75,7 @@ def _raiser(trace: Machine, raised: Thrown) -> Callable[[], None]:
 
 
 def _run(trace: Machine) -> None:
-    hook, mortal = Probe.hook, trace.mortal
+    hook, mortal = trace.hook, trace.mortal
     while True:
         if mortal and trace.alert is None:
             notice_drops(trace, mortal)
@@ -96,38 +99,40 @@ def _alerted(trace: Machine) -> Ending:
     """The top frame is between two instructions."""
     assert trace.alert is not None
     trace.frame.at = trace.frame.pc
-    stop: Stop = Handover(trace.alert)
-    if trace.alert is Reason.LONG_LOOP and trace.loop_stop is not None:
-        stop = trace.loop_stop
-    elif trace.alert in (Reason.FINALIZER, Reason.REQUESTED):
-        stop = Break(trace.alert)
-    if type(stop) is Break and not _has_made_a_class(trace):
-        return Ending(End.CUT, stop)
-    return _left_to_cpython(trace, stop)
+    if trace.stop is not None and trace.stop.reason is trace.alert:
+        return _ending(trace, trace.stop, End.CUT)
+    return _ending(trace, (Break if trace.alert in _CUTS else Handover)(trace.alert), End.CUT)
 
 
 def _stopped(trace: Machine, stop: Stop) -> Ending:
-    frame, pending = trace.frame, trace.pending
+    """An instruction has refused before it acted. Its call runs for real, or CPython repeats it."""
+    frame, call = trace.frame, Call(*trace.pending) if trace.pending else None
     trace.pending = None
-    if pending is not None:
-        if type(stop) is Break and trace.budget.recurses_across_breaks(frame):
-            stop = Handover(Reason.DEEP_RECURSION, stop.reason.text)
-        # Without arguments these read their caller's locals, which a break doesn't show.
-        reads_frame = not pending[1] and any(pending[0].real is one for one in _FRAME_READERS)
-        if type(stop) is Break and not reads_frame and not _has_made_a_class(trace):
-            return Ending(End.BREAK, stop, call=pending[:3])
-        frame.slots += pending[3]
+    if call and type(stop) is Break and trace.budget.recurses_across_breaks(frame):
+        stop = Handover(Reason.DEEP_RECURSION, stop.reason.text)
+    if type(stop) is Break and (callers := depth_in_miss(frame)) is not None:
+        stop = FinishFrame(stop.reason, stop.detail, callers)  # A miss is one break at most.
+    if type(stop) is Break and trace.is_metered and trace.lookout is None:
+        stop = routing.at_break(trace, trace.meter.ledger, stop)
+    if type(stop) is Break:
+        stop = trace.meter.judge_break(frame, stop)
+    # Without arguments these read their caller's locals, which a break doesn't show.
+    can_run = call and (call.args or not any(call.function.real is one for one in _FRAME_READERS))
+    ending = _ending(trace, stop, End.BREAK if can_run else End.HANDOVER)
+    if ending.end is End.BREAK:
+        return ending._replace(call=call)
+    frame.slots += call.popped if call else ()
     frame.pc, frame.then = frame.at, None
-    return _left_to_cpython(trace, stop)
+    return ending
 
 
-def _has_made_a_class(trace: Machine) -> bool:
-    """A continuation would meet another class on each call, so its guards would never hold."""
-    return any(type(action) is Replacement for action in trace.actions)
-
-
-def _left_to_cpython(trace: Machine, stop: Stop) -> Ending:
+def _ending(trace: Machine, stop: Stop, at_break: End) -> Ending:
+    # A later segment would meet a new class on each call, so its guards would never hold.
+    if any(type(action) is Replacement for action in trace.actions):
+        return Ending(End.HANDOVER, stop)
+    if type(stop) is EnterLoop:
+        return Ending(End.LOOP, stop)
     is_function = trace.frame.generator is None and not trace.frame.code.is_class_body
-    if type(stop) is FinishFrame and is_function and not _has_made_a_class(trace):
+    if type(stop) is FinishFrame and (is_function or stop.callers):
         return Ending(End.FINISH_FRAME, stop)
-    return Ending(End.HANDOVER, stop)
+    return Ending(at_break if type(stop) is Break else End.HANDOVER, stop)

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from types import GeneratorType
+from typing import Any, NamedTuple
 
 from graphlift import limits
 from graphlift.bytecode.ops import PUSH, STOP, Finish, Then
-from graphlift.interp import generators
-from graphlift.interp.budgets import Budget, refuse_long_drain
+from graphlift.interp import generators, routing
 from graphlift.interp.calls import call
 from graphlift.interp.completion import Reader, complete
-from graphlift.interp.errors import (
+from graphlift.interp.hot_loops import HotLoops, Lookout
+from graphlift.interp.payoff import Ledger, Meter
+from graphlift.interp.registry import Result
+from graphlift.interp.unrolling import Budget, refuse_long_drain
+from graphlift.reasons import Reason, Stop
+from graphlift.trace.exceptions import (
     CONTEXT,
     add_traceback,
     chain,
@@ -20,15 +26,13 @@ from graphlift.interp.errors import (
     set_cause,
     thrown,
 )
-from graphlift.interp.registry import Result
-from graphlift.reasons import Reason, Stop
-from graphlift.trace.aliasing import is_none
 from graphlift.trace.frames import Frame
+from graphlift.trace.identity import is_none
 from graphlift.trace.members import write_field
 from graphlift.trace.policy import Policy
 from graphlift.trace.sequences import tuple_items
 from graphlift.trace.trace import Trace
-from graphlift.trace.values import UNBOUND, Constant, Keywords, Made, Value
+from graphlift.trace.values import UNBOUND, Constant, Keywords, Value, Virtual
 from graphlift_native import InstructionIndex
 
 _CATCH = Finish.CATCH
@@ -41,6 +45,15 @@ class Finished(BaseException):
         self.value, self.raised = value, raised
 
 
+class Call(NamedTuple):
+    """The call that an instruction is making."""
+
+    function: Value
+    args: Sequence[Value]
+    kwargs: Keywords
+    popped: Sequence[Value]  # the operands that it took from the stack
+
+
 class Probe:
     """For tests: called before each instruction and each operation, and free to end the segment."""
 
@@ -50,16 +63,18 @@ class Probe:
 class Machine(Trace):
     """A trace with what the loop needs to run it."""
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, ledger: Ledger, loops: HotLoops | None = None) -> None:
         super().__init__(policy)
-        self.reader = Reader(
-            UNBOUND, self.pin, lambda value: tuple_items(self, value), lambda v: v.real is STOP
-        )
+        self.lookout = None if loops is None else Lookout(loops)
+        self.hook: Callable[[Machine], None] | None = Probe.hook or self.lookout
+        items = functools.partial(tuple_items, self)
+        self.reader = Reader(UNBOUND, self.guard_value, items, lambda value: value.real is STOP)
         self.budget = Budget()
-        self.mortal: list[Value] = []  # the slots of the entry whose objects run code when freed
-        self.loop_stop: Stop | None = None  # what the alert for a long loop asks for
-        # The operation in progress: its function, arguments, keywords and the operands it popped.
-        self.pending: tuple[Value, Sequence[Value], Keywords, Sequence[Value]] | None = None
+        # The entry's slots whose objects run code when freed, each with a frame that holds it.
+        self.mortal: dict[Value, Frame | None] = {}
+        self.stop: Stop | None = None  # what the alert asks for, if that isn't the usual
+        self.meter, self.next_sample = Meter(ledger), limits.SAMPLED_STEPS
+        self.pending: tuple[Any, ...] | None = None  # a `Call`'s fields; most instructions set it
 
     def close(self) -> None:
         """Let go of the program's objects now: the trace's cycles would keep them for a while."""
@@ -85,10 +100,10 @@ class Machine(Trace):
         self.pending = function, args, kwargs, stack[kept:]
         del stack[kept:]
         frame.then = then
-        if args and args[0].kind is GeneratorType and type(args[0]) is Made:
+        if args and args[0].cls is GeneratorType and type(args[0]) is Virtual:
             refuse_long_drain(self, function, args[0])
-        if Probe.hook is not None:
-            Probe.hook(self)
+        if self.hook is not None:
+            self.hook(self)
         result = call(self, function, args, kwargs)
         if then is not PUSH or type(result) is Frame:
             return self.receive(result)
@@ -119,26 +134,54 @@ class Machine(Trace):
         return False
 
     def push(self, frame: Frame) -> None:
-        caller = self.frame
+        caller, ledger = self.frame, self.meter.ledger
         frame.parent, frame.depth = caller, caller.depth + 1
         frame.scope = frame.scope or caller.scope
         self.frame = frame
         self.steps += 1
         if frame.depth > self.budget.depth and not self.budget.fits(self, frame.depth):
             self.alert = Reason.DEEP_RECURSION
-        elif self.steps > limits.STEPS:
-            self.alert = Reason.LIMIT
+        elif ledger.plain and self.is_metered and (stop := self.meter.judge_call(frame)):
+            self.end_with(self.meter.judge_break(frame, stop))
+        elif self.steps >= self.next_sample:
+            self._sample()
 
     def count_iteration(self, frame: Frame) -> None:
         self.steps += 1
-        self.loop_stop = self.budget.back_edge(self, frame)
-        if self.loop_stop is not None:
-            self.alert = Reason.LONG_LOOP
-        elif self.steps > limits.STEPS:
+        if self.lookout is not None and self.lookout.takes_back_edge(self, frame):
+            return
+        stop = self.budget.back_edge(self, frame)
+        if stop is None and frame in self.budget.lapping and self.is_metered:
+            stop = routing.at_back_edge(self, self.meter.ledger, frame)
+        if stop is not None:
+            self.end_with(stop)
+        elif self.steps >= self.next_sample:
+            self._sample()
+
+    def end_with(self, stop: Stop) -> None:
+        """End the segment before the next instruction."""
+        self.alert, self.stop = stop.reason, stop
+
+    @property
+    def is_metered(self) -> bool:
+        return self.policy.may_break and self.speculating is None
+
+    def _sample(self) -> None:
+        self.next_sample = min(self.steps + limits.SAMPLED_STEPS, limits.STEPS + 1)
+        if self.steps > limits.STEPS:
             self.alert = Reason.LIMIT
+        elif self.is_metered and self.alert is None:
+            self.meter.sample(self)
+            if (stop := self.meter.judge_debt(self)) is not None:
+                self.meter.verdict = stop
+                self.end_with(stop)
 
     def pop(self, finished: bool = True) -> Frame:
         frame = self.frame
+        if frame in self.budget.waiting and finished and self.is_metered:
+            self.meter.judge_return(self)
+        if frame in self.meter.on_probation:
+            self.meter.pardon()
         self.frame = frame.parent  # type: ignore[assignment]
         if frame.generator is not None:
             generators.leave(self, frame, finished)

@@ -6,12 +6,12 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from xml.etree.ElementTree import Element
 
+from graphlift import limits
 from graphlift.report import parts, wording
 from graphlift.report.drawing import Box, draw
 from graphlift.report.markup import tag
 from graphlift.report.wording import brief, counted
 
-MOST_DRAWN = 5000  # operations of one graph
 _SMALLEST_PART, _LARGEST_PART = 20, 48
 _ENDS = {"return": "return", "raise": "raise", "plain": "plain Python"}
 
@@ -67,7 +67,7 @@ def graph_parts(nodes: Sequence[parts.Node], prefix: str, anchor: Anchor) -> Ite
     """Each input is drawn where it is used. So is a value from an earlier part, as a link to it."""
     by_name = {node.name: node for node in nodes}
     ids = {node.name: f"{prefix}-n{at}" for at, node in enumerate(nodes)}
-    operations = [node for node in nodes if node.op != "placeholder"][:MOST_DRAWN]
+    operations = [node for node in nodes if node.op != "placeholder"][: limits.DRAWN_NODES]
     cuts = _cuts(operations)
     for start, end in itertools.pairwise(cuts):
         own = operations[start:end]

@@ -2,54 +2,68 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import linecache
-import re
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, cast
 
 import graphlift_guards as guards
+from graphlift.backends import eager
 from graphlift.bytecode.code import Line, is_ours
-from graphlift.counts import stats_of
-from graphlift.graph import Node, map_nodes
-from graphlift.graph.names import Namespace
-from graphlift.graph.printing import Printer, describe, readable
+from graphlift.bytecode.loops import loop_line
+from graphlift.deopt.entries import Arrival, Entry
+from graphlift.diagnostics import history as records
+from graphlift.diagnostics.blame import blame, blame_entry, is_users
+from graphlift.diagnostics.names import Names
+from graphlift.diagnostics.recaptures import ChangeRecord
 from graphlift.interp.loop import End
+from graphlift.ir import Graph, Node, map_nodes
+from graphlift.ir.namespace import Namespace
+from graphlift.ir.printing import Printer, describe, readable, type_text
 from graphlift.report import parts
 from graphlift.report.listings import listings_of
 from graphlift.report.places import exact_place, place_of, place_of_line
-from graphlift.runtime import records
-from graphlift.runtime.blame import blame, blame_entry, is_users, outwards
 from graphlift.runtime.cache import Cache
-from graphlift.runtime.changes import ChangeRecord
-from graphlift.runtime.entries import Arrival, Entry
-from graphlift.runtime.names import Names
-from graphlift.runtime.recovery import Recovery
+from graphlift.runtime.segments import Segment, segments_of
+from graphlift.runtime.stats import stats_of
+from graphlift.trace.frames import outwards
 from graphlift_sources import RootKind, label
 
 _PLAIN: dict[End, Any] = {End.FINISH_FRAME: "function", End.HANDOVER: "call"}
+_NOT_GIVEN = (
+    "the back end failed, or has no compiler for the graph, or a written input shares its memory "
+    "with another"
+)
+_PENDING = "it is still being compiled in the background"
+_UNROLLED = "it is short or heavy, so it is unrolled or cut into graphs"
 _ABOUT_VALUES = (guards.Equals, guards.Holds, guards.Length, guards.Keys, guards.Same)
-_MACHINERY = re.compile(r"\._|<(state|position|items|whether|a path) ")  # private parts, iterators
 
 
 def findings_of(cache: Cache) -> parts.Findings:
     linecache.checkcache()  # A module may have been edited and loaded again.
     history = cache.history
     entries = [cache.root, *list(cache.entries.values())]
-    cached: list[Any] = [segment for entry in entries for segment in entry.segments]
-    cached.sort(key=lambda segment: segment.number)
+    cached = [segment for entry in entries for segment in segments_of(entry)]
+    cached.sort(key=lambda segment: segment.account.number)
     recaptures = [_recapture(record) for record in list(history.recaptures)]
     return parts.Findings(
         name=_name(cache),
         backend=cache.options.backend_name,
         stats=stats_of(cache),
-        seconds=_seconds(history.seconds),
+        seconds=parts.Seconds(**history.seconds),
         breaks=[_break(record) for record in list(history.breaks.values())],
         recaptures=recaptures,
         recaptures_left_out=history.recaptured - len(recaptures),
         fallbacks=list(_fallbacks(cache)),
-        segments=[_segment(cache, segment) for segment in cached],
+        segments=[_segment(segment) for segment in cached],
         listings=listings_of(entries, list(history.breaks.values())),
+        questions=[
+            parts.Question(exact_place(where), setting)
+            for where, setting in list(history.questions.values())
+        ],
+        uncompiled=[] if cache.options.backend is eager else list(_uncompiled(cached)),
+        loops=list(_loops(cache)),
     )
 
 
@@ -58,10 +72,6 @@ def _name(cache: Cache) -> str:
         return cache.function.__qualname__
     name = inspect.getattr_static(cache.target, "__name__", None)
     return name if type(name) is str else label(cache.target).strip("<>")
-
-
-def _seconds(spent: Mapping[str, float]) -> parts.Seconds:
-    return parts.Seconds(*[spent.get(phase, 0.0) for phase in ("recording", "backend", "guards")])
 
 
 # ---- Findings ----------------------------------------------------------------------------------
@@ -78,10 +88,9 @@ def _recapture(record: records.RecaptureRecord) -> parts.Recapture:
     return parts.Recapture(record.capture, place_of(record.start), record.first, call, changes)
 
 
-def _change(change: ChangeRecord) -> parts.Change:
-    cause, name, old, new, guard, where, _ = change
-    place = None if where is None else exact_place(where)
-    return parts.Change(place, cause.name, cause.text, change.remedy, name, old, new, guard)
+def _change(one: ChangeRecord) -> parts.Change:
+    finding = one.where and exact_place(one.where), one.cause.name, one.cause.text, one.remedy
+    return parts.Change(*finding, one.name, one.old, one.new, one.guard)
 
 
 def _fallbacks(cache: Cache) -> Iterator[parts.Fallback]:
@@ -94,19 +103,51 @@ def _fallbacks(cache: Cache) -> Iterator[parts.Fallback]:
             yield parts.Fallback(place_of(record.where), reason.name, text, reason.remedy, count)
 
 
+def _uncompiled(segments: list[Segment]) -> Iterator[parts.Uncompiled]:
+    by_reason: dict[str, list[Node]] = {}
+    for segment in segments:
+        left = {} if segment.compilation is None else segment.compilation.uncompiled
+        if segment.compilation is None and segment.recovery is not None:
+            why = _PENDING if segment.pending else _NOT_GIVEN
+            left = dict.fromkeys(segment.recovery.graph.parts()[1], why)
+        for node, reason in left.items():
+            by_reason.setdefault(reason, []).append(node)
+    for reason, nodes in sorted(by_reason.items(), key=lambda item: -len(item[1])):
+        where = nodes[0].origin and blame(outwards(nodes[0].origin.frame))
+        yield parts.Uncompiled(place_of(where), reason, len(nodes))
+
+
+def _loops(cache: Cache) -> Iterator[parts.Loop]:
+    found = list(cache.history.loops.values())
+    covered = {line for one in found if one.refusal is None for line in one.covered}
+    by_line = {}  # A `while` can have two headers.
+    for record in sorted(found, key=lambda one: (one.runs, one.refusal is not None)):
+        by_line[record.header.file, loop_line(record.header).number] = record
+    for _, record in sorted(by_line.items(), key=lambda item: item[0]):
+        lines = dict.fromkeys(record.side_exits, "") | dict(record.obstacles)
+        obstacles = [
+            parts.Obstacle(place_of_line(line), what, record.side_exits[line])
+            for line, what in lines.items()
+        ]
+        is_compiled = record.header in covered
+        reason = "" if is_compiled else record.refusal or _UNROLLED
+        place = place_of_line(loop_line(record.header))
+        yield parts.Loop(place, is_compiled, reason, record.runs, obstacles)
+
+
 # ---- Segments ----------------------------------------------------------------------------------
 
 
-def _segment(cache: Cache, segment: records.Segment) -> parts.Segment:
-    entry, recovery = segment.entry, segment.recovery
-    names = Names(entry, cache.rename)
+def _segment(segment: Segment) -> parts.Segment:
+    entry, recovery, account = segment.entry, segment.recovery, segment.account
+    names = Names(entry)
     text, nodes = None, []
     if recovery is not None:
-        shown = _in_users_terms(recovery, names)
-        text, nodes = readable(shown), [_node(node) for node in shown]
-    following: Any = None if segment.exit is None else segment.exit.entry
+        shown = dict(_in_users_terms(recovery.graph, names))
+        text, nodes = readable(list(shown)), list(shown.values())
+    following = None if segment.exit is None else cast(Entry, segment.exit.entry)
     return parts.Segment(
-        number=segment.number,
+        number=account.number,
         start=place_of(blame_entry(entry.places)),
         first=entry.arrival is Arrival.CALL,
         graph=text,
@@ -114,9 +155,10 @@ def _segment(cache: Cache, segment: records.Segment) -> parts.Segment:
         guards=[_guard(guard, segment.guards.origin(guard), names) for guard in segment.guards],
         runner=segment.text,
         ending=_ending(following),
-        stop=None if segment.stop is None else _break(segment.stop),
+        stop=None if account.stop is None else _break(account.stop),
         next=sorted(_numbers_at(following)),
-        seconds=_seconds(segment.seconds),
+        seconds=parts.Seconds(**account.seconds),
+        code_from=str(segment.compilation.where) if segment.compilation else "",
     )
 
 
@@ -130,51 +172,40 @@ def _ending(following: Entry | None) -> parts.Ending:
 
 def _numbers_at(entry: Any) -> Iterator[int]:
     if entry is not None:
-        yield from (segment.number for segment in entry.segments)
+        yield from (segment.account.number for segment in segments_of(entry))
         yield from _numbers_at(entry.on_error and entry.on_error.entry)
 
 
 _PRINTER = Printer(lambda node: node.name, describe)
 
 
-def _in_users_terms(recovery: Recovery, names: Names) -> list[Node]:
-    """A copy of the nodes, with the user's lines, and with no input named after a slot of ours."""
-    nodes, taken = recovery.graph.nodes, Namespace()
-    inputs = [node for node in nodes if "source" in node.meta]
-    texts = {node: names.of(node.meta["source"]) for node in inputs}
-    unnamed = {node for node in inputs if texts[node].startswith("<")}
-    kept = {node: taken.fresh(node.name) for node in nodes if node not in unnamed}
+def _in_users_terms(graph: Graph, names: Names) -> Iterator[tuple[Node, parts.Node]]:
+    """A copy of each node, with the user's line, and with no input named after a slot of ours."""
+    taken = Namespace()
     copies: dict[Node, Node] = {}
-    for node in nodes:
+    texts = {node: names.of(source) for node in graph.nodes if (source := node.facts.source)}
+    unnamed = {node for node in texts if texts[node].startswith("<")}
+    kept = {node: taken.fresh(node.name) for node in graph.nodes if node not in unnamed}
+    for node in graph.nodes:
         args, kwargs = map_nodes((node.args, node.kwargs), copies.__getitem__)
         name = kept.get(node) or taken.fresh(texts[node].replace(" at line", ""))
-        copies[node] = copy = Node(node.op, node.target, args, kwargs, name)
-        copy.meta = node.meta | {"text": texts.get(node, name)}
-        # A part of a result has no snapshot, nor has a node that a back end added.
-        alike = (
-            one for one in (node, *node.inputs) if one.meta.get("line") is node.meta.get("line")
+        copies[node] = shown = Node(node.op, node.target, args, kwargs, name)
+        shown.facts, origin = copy.copy(node.facts), node.origin
+        where = origin and blame(outwards(origin.frame))
+        shown.facts.origin = origin._replace(line=where.line) if origin and where else None
+        if node.op == "output":
+            text = f"return {_PRINTER.argument(args[0])}"
+        else:
+            text = (
+                texts.get(node)
+                or _PRINTER.statement(shown)
+                or f"{name} = {_PRINTER.expression(shown)}"
+            )
+        inputs, module = [one.name for one in shown.inputs], origin.module if origin else ""
+        yield (
+            shown,
+            parts.Node(name, node.op, text, inputs, type_text(node), module, place_of(where)),
         )
-        recorded = next(
-            (recovery.snapshots[one] for one in alike if one in recovery.snapshots), None
-        )
-        if recorded is not None and (where := blame(outwards(recorded[1]))) is not None:
-            copy.meta.update(line=where.line, inside=where.inside)
-        elif "line" in node.meta and is_ours(node.meta["line"].code):
-            del copy.meta["line"]
-    return list(copies.values())
-
-
-def _node(node: Node) -> parts.Node:
-    meta = node.meta
-    if node.op == "placeholder":
-        text = meta["text"]
-    elif node.op == "output":
-        text = f"return {_PRINTER.argument(node.args[0])}"
-    else:
-        text = _PRINTER.statement(node) or f"{node.name} = {_PRINTER.expression(node)}"
-    place = place_of_line(meta["line"], meta.get("inside")) if "line" in meta else None
-    inputs, spec = [one.name for one in node.inputs], str(meta.get("spec", ""))
-    return parts.Node(node.name, node.op, text, inputs, spec, meta.get("module", ""), place)
 
 
 def _guard(guard: guards.Guard, origin: object, names: Names) -> parts.Guard:
@@ -184,6 +215,6 @@ def _guard(guard: guards.Guard, origin: object, names: Names) -> parts.Guard:
         type(guard) in _ABOUT_VALUES
         and guard.source.root_kind is not RootKind.AMBIENT
         and (type(origin) is not Line or (line is not None and is_users(line.file)))
-        and not _MACHINERY.search(source)
+        and not names.is_internal(guard.source)
     )
     return parts.Guard(source, text, None if line is None else place_of_line(line), not is_telling)

@@ -7,19 +7,19 @@ linked positions of a code object are those that some capture has been through.
 from __future__ import annotations
 
 import collections
-import itertools
 from collections.abc import Iterator, Sequence
 from types import CodeType
-from typing import Any
 
 from graphlift.bytecode.code import Line, code_of, is_ours
+from graphlift.deopt.entries import Arrival, Entry
+from graphlift.diagnostics.blame import is_platform, is_users
+from graphlift.diagnostics.history import BreakRecord
 from graphlift.interp.loop import End
 from graphlift.reasons import Reason
 from graphlift.report.parts import Listing, Mark
 from graphlift.report.places import lines_of, past_decorators
-from graphlift.runtime.blame import is_platform, is_users, outwards
-from graphlift.runtime.entries import Arrival, Entry
-from graphlift.runtime.records import BreakRecord
+from graphlift.runtime.segments import segments_of
+from graphlift.trace.frames import outwards
 
 
 def listings_of(entries: Sequence[Entry], breaks: Sequence[BreakRecord]) -> list[Listing]:
@@ -40,12 +40,11 @@ def _functions(entries: Sequence[Entry], breaks: Sequence[BreakRecord]) -> Itera
     seen: set[int] = set()  # Operations share their callers' snapshots.
     for entry in entries:
         yield from (place.real for place in entry.places)
-        segments: Any = entry.segments
-        for segment in segments:
-            for _, snapshot in segment.recovery.snapshots.values() if segment.recovery else ():
-                for frame in itertools.takewhile(
-                    lambda one: id(one) not in seen, outwards(snapshot)
-                ):
+        for segment in segments_of(entry):
+            for node in segment.recovery.graph.nodes if segment.recovery else ():
+                for frame in outwards(node.origin.frame if node.origin else None):
+                    if id(frame) in seen:
+                        break
                     seen.add(id(frame))
                     yield frame.real
             origins = map(segment.guards.origin, segment.guards)

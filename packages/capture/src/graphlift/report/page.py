@@ -10,10 +10,11 @@ from xml.etree.ElementTree import Element, tostring
 
 from pygments.formatters.html import HtmlFormatter
 
+from graphlift import limits
+from graphlift.diagnostics.blame import short_path
 from graphlift.report import diagrams, parts, wording
 from graphlift.report.markup import Child, highlighted, tag
 from graphlift.report.wording import counted, duration
-from graphlift.runtime.blame import short_path
 
 _MARKS = {
     "captured": "recorded into a segment",
@@ -35,7 +36,7 @@ def page_of(reports: Sequence[parts.Findings], title: str) -> str:
         tag("meta", http_equiv="Content-Security-Policy", content=policy),
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
         tag("title", "", f"graphlift: {title}"),
-        tag("style", "", files.joinpath("page.css").read_text(encoding="utf-8"), _colours()),
+        tag("style", "", files.joinpath("page.css").read_text(encoding="utf-8"), *_colours()),
     )
     links = [
         tag("a", "", one.name, href=f"#f{at}", data_goto=f"f{at}") for at, one in enumerate(reports)
@@ -61,15 +62,10 @@ def framed(page: str) -> str:
     return tostring(frame, encoding="unicode", method="html")
 
 
-def _colours() -> str:
-    light, dark = [
-        "\n".join(HtmlFormatter(style=style).get_token_style_defs("code"))
-        for style in ("default", "github-dark")
-    ]
-    return (
-        f"@media not (prefers-color-scheme: dark) {{\n{light}\n}}\n"
-        f"@media (prefers-color-scheme: dark) {{\n{dark}\n}}\n"
-    )
+def _colours() -> Iterator[str]:
+    for query, style in (("not ", "default"), ("", "github-dark")):
+        rules = "\n".join(HtmlFormatter(style=style).get_token_style_defs("code"))
+        yield f"@media {query}(prefers-color-scheme: dark) {{\n{rules}\n}}\n"
 
 
 class _Function:
@@ -91,24 +87,24 @@ class _Function:
         summary = wording.summary(report)
         notes = [self._note(note) for note in wording.notes(report)]
         findings = tag("div", "pane", *notes, tag("p", "quiet", summary) if summary else None)
+        for title, places, advice in wording.questions(report):
+            rows = [*map(self._place, places), tag("p", "", advice) if advice else None]
+            findings.append(tag("div", "note question", tag("h3", "", title), *rows))
+        for share in filter(None, [wording.compiled_share(report), wording.loops(report)]):
+            rows = [tag("p", "", line) for line in share[1:]]
+            findings.append(tag("div", "note question", tag("h3", "", share[0]), *rows))
         legend = [tag("span", f"key {mark}", mark, title=text) for mark, text in _MARKS.items()]
-        columns = tag(
-            "div",
-            "columns",
-            tag("section", "", tag("h2", "", "Findings"), findings),
-            tag("section", "", tag("h2", "", "Source", *legend), self._source()),
-        )
+        sections = _section(["Findings"], findings), _section(["Source", *legend], self._source())
+        columns = tag("div", "columns", *sections)
         return tag("article", "", *self._header(), columns, self._segments(), id=self.prefix)
 
     def _header(self) -> Iterator[Element]:
         report, seconds = self.report, self.report.seconds
         yield tag("h1", "", report.name, tag("small", "", f"back end {report.backend}"))
-        tiles = [
-            tag(
-                "li", noun if count else "", tag("b", "", f"{count:,}"), wording.plural(count, noun)
-            )
-            for count, noun in wording.counts(report)
-        ]
+        tiles = []
+        for count, noun in wording.counts(report):
+            number = tag("b", "", f"{count:,}")
+            tiles.append(tag("li", noun if count else "", number, wording.plural(count, noun)))
         spent = [(key, name, getattr(seconds, key)) for key, name in wording.PHASES.items()]
         bar = [tag("i", key, style=f"flex-grow: {time * 1e6:.0f}") for key, _, time in spent]
         keys = [tag("span", f"key {key}", f"{name} {duration(time)}") for key, name, time in spent]
@@ -123,11 +119,14 @@ class _Function:
         for place, fact, reason, remedy in note.points:
             rows.append(tag("p", "fact", fact) if fact else None)
             if place is not None:
-                inside = tag("span", "quiet", f" inside {place.inside}") if place.inside else None
-                rows.append(tag("p", "", self._link(place), inside))
+                rows.append(self._place(place))
                 rows.append(_excerpt(place) if place.source else None)
             rows += [tag("p", "", reason), tag("p", "", tag("b", "", "Fix: "), remedy)]
         return tag("div", f"note {note.kind}", *rows)
+
+    def _place(self, place: parts.Place) -> Element:
+        inside = tag("span", "quiet", f" inside {place.inside}") if place.inside else None
+        return tag("p", "", self._link(place), inside)
 
     def _link(self, place: parts.Place | None) -> Child:
         if (anchor := self.anchor(place)) is None:
@@ -162,12 +161,8 @@ class _Function:
         largest = sorted(segments, key=lambda segment: -segment.operations)[:_OPEN_SEGMENTS]
         shown = {segment.number for segment in largest}
         details = [self._segment(segment, segment.number in shown) for segment in segments]
-        return tag(
-            "div",
-            "columns",
-            tag("section", "", tag("h2", "", "How the segments link"), flow),
-            tag("section", "", tag("h2", "", "Segments"), *details),
-        )
+        sections = _section(["How the segments link"], flow), _section(["Segments"], *details)
+        return tag("div", "columns", *sections)
 
     def _segment(self, segment: parts.Segment, is_open: bool) -> Element:
         id = f"{self.prefix}-s{segment.number}"
@@ -178,14 +173,10 @@ class _Function:
         if segment.graph is not None:
             drawing = self._drawing(segment, id)
             views = {"Drawing": drawing, "Python": _code(segment.graph.split("\n")), **views}
-        tabs = [
-            tag("button", "", name, aria_pressed=str(not at).lower())
-            for at, name in enumerate(views)
-        ]
-        panels = [
-            tag("div", "view", view, hidden="" if at else None)
-            for at, view in enumerate(views.values())
-        ]
+        tabs, panels = [], []
+        for at, (name, view) in enumerate(views.items()):
+            tabs.append(tag("button", "", name, aria_pressed=str(not at).lower()))
+            panels.append(tag("div", "view", view, hidden="" if at else None))
         facts = (
             f" from {wording.start_of(segment, wording.brief)}; "
             f"{wording.end_of(segment, wording.brief)}; "
@@ -210,26 +201,23 @@ class _Function:
             tag("select", "", *options, aria_label="Part") if len(pieces) > 1 else None,
             tag("input", type="range", min=25, max=150, value=100, aria_label="Zoom", title="Zoom"),
         )
-        rest = f"Only the first {diagrams.MOST_DRAWN:,} nodes are drawn. The Python view has all."
-        more = tag("p", "quiet", rest) if segment.operations >= diagrams.MOST_DRAWN else None
+        rest = f"Only the first {limits.DRAWN_NODES:,} nodes are drawn. The Python view has all."
+        more = tag("p", "quiet", rest) if segment.operations >= limits.DRAWN_NODES else None
         canvas = tag("div", "canvas", *pieces, more)
         return tag("div", "drawing", tools, canvas, tag("pre", "chosen", hidden=""))
 
     def _guards(self, guards: Sequence[parts.Guard]) -> Element:
-        rows = [
-            tag(
-                "tr",
-                "",
-                tag("td", "", tag("code", "", one.text)),
-                tag("td", "", self._link(one.place)),
-            )
-            for one in guards
-            if not one.routine
-        ]
+        telling = [guard for guard in guards if not guard.routine]
+        cells = [(tag("code", "", one.text), self._link(one.place)) for one in telling]
+        rows = [tag("tr", "", *[tag("td", "", cell) for cell in row]) for row in cells]
         routine = [guard.text for guard in guards if guard.routine]
         label = f"{counted(len(routine), 'guard')} on types, code and the libraries' insides"
         rest = tag("details", "", tag("summary", "", label), tag("pre", "", "\n".join(routine)))
         return tag("div", "scroll", tag("table", "", *rows), rest if routine else None)
+
+
+def _section(heading: Sequence[Child], *body: Child) -> Element:
+    return tag("section", "", tag("h2", "", *heading), *body)
 
 
 def _excerpt(place: parts.Place) -> Element:
@@ -239,5 +227,5 @@ def _excerpt(place: parts.Place) -> Element:
 
 
 def _code(lines: Sequence[str]) -> Element:
-    rows = highlighted(lines) if len(lines) < 2 * diagrams.MOST_DRAWN else [["\n".join(lines)]]
+    rows = highlighted(lines) if len(lines) < 2 * limits.DRAWN_NODES else [["\n".join(lines)]]
     return tag("pre", "scroll", tag("code", "", *[part for row in rows for part in (*row, "\n")]))

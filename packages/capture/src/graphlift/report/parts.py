@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
-from graphlift.counts import Stats
-from graphlift.runtime.blame import short_path
+from graphlift.diagnostics.blame import short_path
+from graphlift.runtime.stats import Stats
 
 FORMAT = 1
 
@@ -66,6 +66,41 @@ class Recapture:
 
 
 @dataclass(frozen=True)
+class Question:
+    """A line that asked an array library whether it is being compiled."""
+
+    place: Place
+    is_compiling: bool  # the option there: True was the answer, or False left it to the library
+
+
+@dataclass(frozen=True)
+class Uncompiled:
+    """Operations that the back end has left to their library, for one reason."""
+
+    place: Place | None  # of the first
+    reason: str
+    count: int
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """A line at which a loop's kernel hands over to Python."""
+
+    place: Place
+    what: str  # that no kernel can do; "" if only a check has failed, as for an error or a big int
+    count: int  # times that it was reached
+
+
+@dataclass(frozen=True)
+class Loop:
+    place: Place
+    is_compiled: bool  # by a kernel of its own, or by that of a loop around it
+    reason: str  # why it isn't
+    runs: int  # of its own kernels
+    obstacles: list[Obstacle]
+
+
+@dataclass(frozen=True)
 class Guard:
     source: str
     text: str
@@ -110,6 +145,7 @@ class Segment:
     stop: Break | None
     next: list[int]  # the segments that can follow it
     seconds: Seconds
+    code_from: str = ""  # where its graph's compiled code was made, if it has any
 
     @property
     def operations(self) -> int:
@@ -139,3 +175,6 @@ class Findings:
     fallbacks: list[Fallback]
     segments: list[Segment]
     listings: list[Listing]
+    questions: list[Question] = field(default_factory=list)
+    uncompiled: list[Uncompiled] = field(default_factory=list)
+    loops: list[Loop] = field(default_factory=list)

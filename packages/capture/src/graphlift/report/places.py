@@ -7,8 +7,8 @@ import itertools
 import linecache
 
 from graphlift.bytecode.code import Line
+from graphlift.diagnostics.blame import Blame
 from graphlift.report.parts import Place
-from graphlift.runtime.blame import Blame
 
 
 def lines_of(file: str) -> list[str]:

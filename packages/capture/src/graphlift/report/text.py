@@ -10,6 +10,7 @@ from graphlift.report.wording import counted, duration
 
 _GRAPH_LINES = 40
 _GUARDS = 12
+_PLACES = 12
 _SEGMENTS = 12
 
 
@@ -18,6 +19,12 @@ def text_of(report: parts.Findings, full: bool) -> str:
     blocks = [f"{report.name}, compiled with the back end {report.backend}"]
     segments = ["\n".join(_segment(segment, full)) for segment in report.segments]
     blocks += _cut(segments, None if full else _SEGMENTS, "segment")
+    for title, places, advice in wording.questions(report):
+        lines = _cut([f"at {_spelled(one)}" for one in places], None if full else _PLACES, "place")
+        blocks.append("\n  ".join(filter(None, [title, *lines, advice])))
+    blocks += filter(
+        None, map("\n  ".join, [wording.compiled_share(report), wording.loops(report)])
+    )
     blocks += ["\n".join(_note(note)) for note in wording.notes(report)]
     blocks.append("\n".join(filter(None, _totals(report))))
     # A name or a line may hold half of a surrogate pair, which no stream would take.
@@ -49,13 +56,17 @@ def _segment(segment: parts.Segment, full: bool) -> Iterator[str]:
     yield f"  It {wording.end_of(segment)}" + (f", then segment {following}." if following else ".")
 
 
+def _spelled(place: parts.Place) -> str:
+    return str(place) + (f", inside {place.inside}" if place.inside else "")
+
+
 def _note(note: wording.Note) -> Iterator[str]:
     yield note.title
     for place, fact, reason, remedy in note.points:
         if fact:
             yield f"  {fact}"
         if place is not None:
-            yield f"  at {place}" + (f", inside {place.inside}" if place.inside else "")
+            yield f"  at {_spelled(place)}"
             yield from [f"      {place.source}"] if place.source else []
             if place.columns is not None:
                 yield " " * (6 + place.columns[0]) + "^" * (place.columns[1] - place.columns[0])

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
-import importlib.util
 import json
 from collections.abc import Sequence
-from typing import Any
+from importlib.util import find_spec
 
 from graphlift.report.gathering import findings_of
 from graphlift.report.parts import FORMAT, Findings
@@ -38,7 +36,7 @@ class Report(Findings):
 
     def _repr_html_(self) -> str | None:
         """For Jupyter, which shows the text if this gives None."""
-        if missing_for_pages():
+        if not all(map(find_spec, _PAGE_NEEDS)):
             return None
         from graphlift.report.page import framed
 
@@ -50,11 +48,7 @@ def report_of(cache: Cache) -> Report:
 
 
 def json_of(reports: Sequence[Report]) -> str:
-    return json.dumps({"format": FORMAT, "functions": list(reports)}, default=_fields)
-
-
-def _fields(part: Any) -> dict[str, Any]:
-    return {field.name: getattr(part, field.name) for field in dataclasses.fields(part)}
+    return json.dumps({"format": FORMAT, "functions": list(reports)}, default=vars)
 
 
 def html_of(reports: Sequence[Report], title: str) -> str:
@@ -64,12 +58,8 @@ def html_of(reports: Sequence[Report], title: str) -> str:
     return page_of(reports, title)
 
 
-def missing_for_pages() -> list[str]:
-    return [name for module, name in _PAGE_NEEDS.items() if not importlib.util.find_spec(module)]
-
-
 def require_page_libraries() -> None:
-    if missing := missing_for_pages():
+    if missing := [name for module, name in _PAGE_NEEDS.items() if not find_spec(module)]:
         raise ModuleNotFoundError(
             f"the HTML report needs graphlift's extra `report`: pip install {' '.join(missing)}"
         )

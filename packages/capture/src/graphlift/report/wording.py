@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -16,6 +17,14 @@ _PLAIN = {
     "call": " Python runs the rest of the call.",
 }
 _ENDINGS = {"return": "returns", "raise": "raises", "plain": "goes on as plain Python"}
+_ANSWERS = {
+    True: (
+        "answered True",
+        "The code there may take another path than in plain Python. To keep it on the ordinary "
+        "one, compile with is_compiling=False.",
+    ),
+    False: ("answered as in plain Python", ""),
+}
 PHASES = {"recording": "recording", "backend": "back end", "guards": "guards and runners"}
 
 
@@ -46,6 +55,46 @@ def notes(report: parts.Findings) -> Iterator[Note]:
     for plain in fallbacks.values():
         point = Point(plain.place, "", sentence(plain.reason), plain.remedy)
         yield Note("fallback", f"Fallback, {counted(plain.count, 'time')}", [point])
+
+
+def questions(report: parts.Findings) -> Iterator[tuple[str, list[parts.Place], str]]:
+    """For each answer that `is_compiling()` gave: a title, the lines that asked, and advice."""
+    for setting, (answer, advice) in _ANSWERS.items():
+        places = [one.place for one in report.questions if one.is_compiling is setting]
+        if places:
+            yield f"is_compiling() {answer} at {counted(len(places), 'place')}", places, advice
+
+
+def compiled_share(report: parts.Findings) -> list[str]:
+    """A title, and a line for each reason. Nothing for a back end that compiles nothing."""
+    whole, compiled = report.stats.operations, report.stats.compiled_operations
+    if not (compiled or report.uncompiled):
+        return []
+    title = (
+        f"{compiled:,} of {counted(whole, 'operation')} run compiled ({100 * compiled // whole}%)"
+    )
+    origins = collections.Counter([one.code_from for one in report.segments if one.code_from])
+    lines = [title, *[f"{counted(count, 'graph')} {where}" for where, count in origins.items()]]
+    for one in report.uncompiled:
+        first = f", first at {one.place}" if one.place else ""
+        lines.append(f"{one.count:,} left to the library{first}: {one.reason}")
+    return lines
+
+
+def loops(report: parts.Findings) -> list[str]:
+    """A title, and lines for each loop. Nothing for a back end that takes no loops."""
+    compiled = sum(loop.is_compiled for loop in report.loops)
+    lines = (
+        [f"{compiled:,} of {counted(len(report.loops), 'loop')} compiled"] if report.loops else []
+    )
+    for loop in report.loops:
+        own = f"compiled, {counted(loop.runs, 'run')}" if loop.runs else "compiled within another"
+        lines.append(f"{loop.place}: {own if loop.is_compiled else f'not compiled: {loop.reason}'}")
+        for one in loop.obstacles:
+            what = f"no kernel can do {one.what}" if one.what else "a check failed"
+            times = f", {counted(one.count, 'time')}" if one.count else ""
+            lines.append(f"  at {one.place}: {what}{times}")
+    return lines
 
 
 def _key(finding: parts.Finding) -> object:

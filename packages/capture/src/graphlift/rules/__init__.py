@@ -1,67 +1,11 @@
-"""Builtins and the standard library, by family. Importing a module registers its rules.
+"""What capture does in place of C code: one file for each builtin type or standard module.
 
-A function whose name starts with an underscore and that takes no trace is interpreted: it stands
-in for C code that calls back into Python, so that a break inside the callback can be resumed.
+Importing this package registers every rule, in any order, since a callable has only one. Where
+the C code would call back into Python, the rule runs a function of `standins/`.
 """
 
-from graphlift.rules import (
-    aliases,
-    assignment,
-    callables,
-    classes,
-    construction,
-    containers,
-    copying,
-    descriptors,
-    dicts,
-    displays,
-    equality,
-    generators,
-    grouping,
-    iterators,
-    library,
-    lists,
-    merging,
-    numbers,
-    ordering,
-    patterns,
-    pipelines,
-    reductions,
-    reprs,
-    sequences,
-    sets,
-    syntax,
-    text,
-    views,
-)
+import importlib
+import pkgutil
 
-__all__ = [
-    "aliases",
-    "assignment",
-    "callables",
-    "classes",
-    "construction",
-    "containers",
-    "copying",
-    "descriptors",
-    "dicts",
-    "displays",
-    "equality",
-    "generators",
-    "grouping",
-    "iterators",
-    "library",
-    "lists",
-    "merging",
-    "numbers",
-    "ordering",
-    "patterns",
-    "pipelines",
-    "reductions",
-    "reprs",
-    "sequences",
-    "sets",
-    "syntax",
-    "text",
-    "views",
-]
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

@@ -15,9 +15,17 @@ from graphlift.interp.calls import call_member
 from graphlift.interp.functions import run
 from graphlift.interp.registry import Result, rule
 from graphlift.reasons import Break, Handover, Reason
+from graphlift.standins import classes as standins
 from graphlift.trace.frames import Frame
 from graphlift.trace.keys import address_of
-from graphlift.trace.members import CONTENTS, fixed_field, is_subclass, lookup, read_field
+from graphlift.trace.members import (
+    CONTENTS,
+    has_member,
+    immutable_field,
+    is_subclass,
+    lookup,
+    read_field,
+)
 from graphlift.trace.recipes import Recipe
 from graphlift.trace.sequences import tuple_items
 from graphlift.trace.trace import Trace
@@ -26,8 +34,8 @@ from graphlift.trace.values import (
     TRUE,
     UNBOUND,
     Constant,
-    Made,
     Value,
+    Virtual,
     boolean,
     new_tuple,
 )
@@ -38,19 +46,19 @@ _CLASS = object.__dict__["__class__"]
 
 @rule(type)
 def type_of(trace: Trace, value: Value) -> Value:
-    return trace.class_value(trace.kind(value))
+    return trace.class_value(trace.guard_type(value))
 
 
 @rule(callable)
 def is_callable(trace: Trace, value: Value) -> Value:
-    return boolean(lookup(trace, trace.kind(value), "__call__") is not None)
+    return boolean(lookup(trace, trace.guard_type(value), "__call__") is not None)
 
 
 def _alternatives(trace: Trace, wanted: Value) -> Sequence[Value] | None:
-    kind = trace.kind(wanted)
-    if kind is types.UnionType:
-        wanted = fixed_field(trace, wanted, vars(kind)["__args__"])
-    elif not issubclass(kind, tuple):
+    cls = trace.guard_type(wanted)
+    if cls is types.UnionType:
+        wanted = immutable_field(trace, wanted, vars(cls)["__args__"])
+    elif not issubclass(cls, tuple):
         return None
     return tuple_items(trace, wanted)
 
@@ -59,65 +67,52 @@ def _any_of(trace: Trace, test: Any, rule: Any, value: Value, options: Sequence[
     for at, option in enumerate(options):
         result: Result = rule(trace, value, option)
         if isinstance(result, Frame):
-            return run(trace, _any_passes, Constant(test), value, new_tuple(options[at:]))
+            return run(trace, standins.any_passes, Constant(test), value, new_tuple(options[at:]))
         if result is TRUE:
             return TRUE
     return FALSE
 
 
-def _any_passes(test: Any, value: Any, options: Any) -> bool:
-    for option in options:  # noqa: SIM110
-        if test(value, option):
-            return True
-    return False
-
-
 def _ask(trace: Trace, wanted: Value, hook: str, value: Value) -> Result:
-    method = lookup(trace, trace.kind(wanted), hook)
+    method = lookup(trace, trace.guard_type(wanted), hook)
     if method is None:
         raise Break(Reason.ERROR, "the second argument isn't a class")
-    if method.real is getattr(abc.ABCMeta, hook) and _is_plain_abc(trace, wanted, value, hook):
-        trace.identify(method)
-        return _abstract_check(
-            trace, wanted, value if "subclass" in hook else type_of(trace, value)
-        )
+    of_class = hook == "__subclasscheck__"
+    if method.real is getattr(abc.ABCMeta, hook) and _is_plain_abc(trace, wanted, value, of_class):
+        trace.guard_identity(method)
+        return _abstract_check(trace, wanted, value if of_class else type_of(trace, value))
     result = call_member(trace, method, wanted, [value])
     if result is TRUE or result is FALSE:
         return result
-    return run(trace, _truth_of_hook, method, wanted, value)
+    return run(trace, standins.truth_of_hook, method, wanted, value)
 
 
-def _truth_of_hook(method: Any, wanted: Any, value: Any) -> bool:
-    return bool(method.__get__(wanted, type(wanted))(value))
-
-
-def _is_plain_abc(trace: Trace, wanted: Value, value: Value, hook: str) -> bool:
-    check = lookup(trace, wanted.kind, "__subclasscheck__")
-    if check is None or trace.identify(check) is not abc.ABCMeta.__subclasscheck__:
+def _is_plain_abc(trace: Trace, wanted: Value, value: Value, of_class: bool) -> bool:
+    if not has_member(trace, wanted.cls, "__subclasscheck__", abc.ABCMeta.__subclasscheck__):
         return False
-    return issubclass(trace.kind(value), type) if "subclass" in hook else _is_honest(trace, value)
+    return issubclass(trace.guard_type(value), type) if of_class else _has_true_class(trace, value)
 
 
 def _abstract_check(trace: Trace, wanted: Value, cls: Value) -> Value:
-    """The guard asks the class's own cache, which knows when a registration outdates it."""
-    trace.identify(wanted)
-    return boolean(trace.pin(trace.computed(_abc._abc_subclasscheck, wanted, cls)))
+    """The guard asks the ABC on each call, since a `register` may change the answer."""
+    trace.guard_identity(wanted)
+    return boolean(trace.guard_value(trace.computed(_abc._abc_subclasscheck, wanted, cls)))
 
 
-def _is_honest(trace: Trace, value: Value) -> bool:
+def _has_true_class(trace: Trace, value: Value) -> bool:
     """Whether `value.__class__` is `type(value)`."""
-    kind = trace.kind(value)
-    member, getter = lookup(trace, kind, "__class__"), lookup(trace, kind, "__getattribute__")
+    cls = trace.guard_type(value)
+    member, getter = lookup(trace, cls, "__class__"), lookup(trace, cls, "__getattribute__")
     assert member is not None and getter is not None
-    is_c = trace.kind(getter) is types.WrapperDescriptorType
-    return trace.identify(member) is _CLASS and is_c and kind not in weakref.ProxyTypes
+    is_c = trace.guard_type(getter) is types.WrapperDescriptorType
+    return trace.guard_identity(member) is _CLASS and is_c and cls not in weakref.ProxyTypes
 
 
 @rule(isinstance)
 def is_instance(trace: Trace, value: Value, wanted: Value) -> Result:
-    kind = trace.kind(value)
-    if wanted.real is kind:
-        trace.identify(wanted)
+    cls = trace.guard_type(value)
+    if wanted.real is cls:
+        trace.guard_identity(wanted)
         return TRUE
     options = _alternatives(trace, wanted)
     if options is not None:
@@ -135,38 +130,34 @@ def subclass_of(trace: Trace, value: Value, wanted: Value) -> Result:
 
 @rule(type.__instancecheck__)
 def plain_instance_check(trace: Trace, wanted: Value, value: Value) -> Result:
-    if is_subclass(trace, trace.kind(value), trace.identify(wanted)):
+    if is_subclass(trace, trace.guard_type(value), trace.guard_identity(wanted)):
         return TRUE
-    return FALSE if _is_honest(trace, value) else run(trace, _claims_class, value, wanted)
-
-
-def _claims_class(value: Any, wanted: type) -> bool:
-    claimed = getattr(value, "__class__", None)
-    return isinstance(claimed, type) and type.__subclasscheck__(wanted, claimed)
+    if _has_true_class(trace, value):
+        return FALSE
+    return run(trace, standins.claims_class, value, wanted)
 
 
 @rule(type.__subclasscheck__)
 def plain_subclass_check(trace: Trace, wanted: Value, value: Value) -> Value | None:
-    if not issubclass(trace.kind(value), type):
+    if not issubclass(trace.guard_type(value), type):
         return None
-    return boolean(is_subclass(trace, trace.identify(value), trace.identify(wanted)))
+    return boolean(is_subclass(trace, trace.guard_identity(value), trace.guard_identity(wanted)))
 
 
 @rule(_abc._abc_subclasscheck)
 def abstract_subclass_check(trace: Trace, wanted: Value, cls: Value) -> Value | None:
-    return _abstract_check(trace, wanted, cls) if issubclass(trace.kind(cls), type) else None
+    fits = issubclass(trace.guard_type(cls), type) and _is_abstract(trace, wanted)
+    return _abstract_check(trace, wanted, cls) if fits else None
 
 
 @rule(_abc._abc_instancecheck)
-def abstract_instance_check(trace: Trace, wanted: Value, value: Value) -> Result:
-    return run(trace, _abstract_instance, wanted, value)
+def abstract_instance_check(trace: Trace, wanted: Value, value: Value) -> Result | None:
+    fits = _is_abstract(trace, wanted)
+    return run(trace, standins.abstract_instance, wanted, value) if fits else None
 
 
-def _abstract_instance(wanted: Any, value: Any) -> Any:
-    claimed = value.__class__
-    if claimed is type(value):
-        return wanted.__subclasscheck__(claimed)
-    return wanted.__subclasscheck__(claimed) or wanted.__subclasscheck__(type(value))
+def _is_abstract(trace: Trace, cls: Value) -> bool:
+    return type.__subclasscheck__(abc.ABCMeta, trace.guard_type(cls))
 
 
 def _zero_arguments(trace: Trace) -> tuple[Value, Value]:
@@ -187,14 +178,14 @@ def new_super(trace: Trace, start: Value | None = None, instance: Value | None =
     implicit = start is None
     if start is None:
         start, instance = _zero_arguments(trace)
-    if instance is not None and type(start) is not Made and issubclass(trace.kind(start), type):
-        kind, base = trace.kind(instance), trace.identify(start)
-        if issubclass(kind, type) and is_subclass(trace, trace.identify(instance), base):
-            kind = instance.real
-        if is_subclass(trace, kind, base):
-            parts = start, instance, trace.class_value(kind)
+    if instance and type(start) is not Virtual and issubclass(trace.guard_type(start), type):
+        cls, base = trace.guard_type(instance), trace.guard_identity(start)
+        if issubclass(cls, type) and is_subclass(trace, trace.guard_identity(instance), base):
+            cls = instance.real
+        if is_subclass(trace, cls, base):
+            parts = start, instance, trace.class_value(cls)
             recipe = Recipe(super, (start.ref, instance.ref))
-            return Made(super, recipe, None, dict(zip(SUPER_FIELDS, parts, strict=True)))
+            return Virtual(super, recipe, (), dict(zip(SUPER_FIELDS, parts, strict=True)))
     raise (Handover if implicit else Break)(Reason.UNKNOWN_OPERAND, "the arguments of super")
 
 
@@ -204,10 +195,8 @@ def super_attribute(
 ) -> Result:
     if make.real is not super:
         raise Handover(Reason.UNKNOWN_CALL, "something else by the name of super")
-    trace.identify(make)
+    trace.guard_identity(make)
     return get_attribute(trace, new_super(trace, start, instance), name.real)
 
 
-@rule(id)
-def identity(trace: Trace, value: Value) -> Value:
-    return address_of(trace, value)
+rule(id)(address_of)

@@ -5,34 +5,27 @@ from __future__ import annotations
 import operator
 import sys
 from types import WrapperDescriptorType
-from typing import Any
 
 from graphlift.bytecode import primitives
-from graphlift.bytecode.ops import DROP
-from graphlift.interp.calls import call, call_member, call_special, invoke
-from graphlift.interp.errors import thrown
+from graphlift.interp.calls import call, call_for_effect, call_member, call_special
 from graphlift.interp.functions import run
 from graphlift.interp.iteration import is_iterable
-from graphlift.interp.metadata import array_length
-from graphlift.interp.operands import array_adapter
 from graphlift.interp.operators import negation
-from graphlift.interp.recording import record
 from graphlift.interp.registry import C_METHODS, Result, rule
 from graphlift.reasons import Break, Reason
-from graphlift.rules.aliases import subscript_class
-from graphlift.rules.numbers import new_slice
-from graphlift.trace.aliasing import is_none
+from graphlift.recorder.metadata import array_length
+from graphlift.recorder.operands import array_adapter
+from graphlift.recorder.operations import record
+from graphlift.recorder.overrides import guard_member
+from graphlift.rules.typing import subscript_class
+from graphlift.standins import special_methods as standins
+from graphlift.standins.iterators import found_by_iterating
+from graphlift.trace.exceptions import thrown
 from graphlift.trace.frames import Frame
+from graphlift.trace.identity import is_none
 from graphlift.trace.members import lookup, title_of
 from graphlift.trace.trace import Trace
-from graphlift.trace.values import (
-    FALSE,
-    NO_KEYWORDS,
-    NONE,
-    Constant,
-    Sourced,
-    Value,
-)
+from graphlift.trace.values import FALSE, NONE, Constant, Sourced, Value, new_record
 
 _PLAIN_GETTERS = {id(cls): Constant(cls.__getitem__) for cls in (list, tuple, dict)}
 _LENGTHS = [(cls.__len__,) for cls in (list, dict, set)]
@@ -41,34 +34,20 @@ _LENGTHS = [(cls.__len__,) for cls in (list, dict, set)]
 @rule(len)
 def length(trace: Trace, value: Value) -> Result | None:
     if adapter := array_adapter(value):
+        guard_member(trace, value, "__len__")
         return array_length(trace, adapter, value)
-    method = lookup(trace, trace.kind(value), "__len__")
+    method = lookup(trace, trace.guard_type(value), "__len__")
     if method is None:
-        raise thrown(
-            TypeError, f"object of type '{title_of(trace, value.kind)[:200]}' has no len()"
-        )
+        raise thrown(TypeError, f"object of type '{title_of(trace, value.cls)[:200]}' has no len()")
     if type(method.real) is WrapperDescriptorType:
         return call_member(trace, method, value)
-    return run(trace, _checked_length, value)
+    return run(trace, standins.checked_length, value)
 
 
-def _checked_length(value: Any) -> int:
-    return _as_length(invoke(value, "__len__"))
-
-
-def _as_length(result: Any) -> int:
-    count = operator.index(result)
-    if count < 0:
-        raise ValueError("__len__() should return >= 0")
-    if count > sys.maxsize:
-        raise OverflowError("cannot fit 'int' into an index-sized integer")
-    return count
-
-
-@rule(_as_length)
+@rule(standins.as_length)
 def as_length(trace: Trace, count: Value) -> Value | None:
     """The length of a builtin container, which most such methods pass on, needs no checks."""
-    if type(count) is Constant and count.kind is int:
+    if type(count) is Constant and count.cls is int:
         return count if 0 <= count.real <= sys.maxsize else None
     is_length = type(count) is Sourced and count.source.constants[:1] in _LENGTHS
     return count if is_length else None
@@ -77,37 +56,25 @@ def as_length(trace: Trace, count: Value) -> Value | None:
 @rule(operator.getitem)
 def get_item(trace: Trace, container: Value, key: Value) -> Result | None:
     if adapter := array_adapter(container):
-        return record(trace, adapter, operator.getitem, [container, key], NO_KEYWORDS)
-    kind = trace.kind(container)
-    if (method := _PLAIN_GETTERS.get(id(kind))) is not None:
+        return record(trace, adapter, operator.getitem, [container, key])
+    cls = trace.guard_type(container)
+    if (method := _PLAIN_GETTERS.get(id(cls))) is not None:
         return call(trace, method, [container, key])
-    if issubclass(kind, type) and lookup(trace, kind, "__getitem__") is None:
+    if issubclass(cls, type) and lookup(trace, cls, "__getitem__") is None:
         return subscript_class(trace, container, key)
     return call_special(trace, container, "__getitem__", key)
-
-
-def _returning_none(trace: Trace, result: Result, name: str, *args: Value) -> Result:
-    if isinstance(result, Frame):
-        return result if trace.frame.then == DROP else run(trace, _call_hook, Constant(name), *args)
-    return NONE
-
-
-def _call_hook(name: str, container: Any, *args: Any) -> None:
-    invoke(container, name, *args)
 
 
 @rule(operator.setitem)
 def set_item(trace: Trace, container: Value, key: Value, value: Value) -> Result:
     if adapter := array_adapter(container):
-        return record(trace, adapter, operator.setitem, [container, key, value], NO_KEYWORDS)
-    result = call_special(trace, container, "__setitem__", key, value)
-    return _returning_none(trace, result, "__setitem__", container, key, value)
+        return record(trace, adapter, operator.setitem, [container, key, value])
+    return call_for_effect(trace, container, "__setitem__", key, value)
 
 
 @rule(operator.delitem)
 def delete_item(trace: Trace, container: Value, key: Value) -> Result:
-    result = call_special(trace, container, "__delitem__", key)
-    return _returning_none(trace, result, "__delitem__", container, key)
+    return call_for_effect(trace, container, "__delitem__", key)
 
 
 @rule(primitives.get_slice)
@@ -124,54 +91,34 @@ def set_slice(trace: Trace, value: Value, container: Value, start: Value, stop: 
 def contains(trace: Trace, container: Value, item: Value) -> Result:
     if array_adapter(container):
         raise Break(Reason.ARRAY_DATA, "a test of membership")
-    kind = trace.kind(container)
-    method = lookup(trace, kind, "__contains__")
+    cls = trace.guard_type(container)
+    method = lookup(trace, cls, "__contains__")
     if method is None:
         if not is_iterable(trace, container):
             raise Break(Reason.UNKNOWN_OPERAND, "a test of membership")
-        return run(trace, found_in, container, item)
+        return run(trace, found_by_iterating, container, item)
     if is_none(trace, method):
         raise Break(Reason.ERROR, "it isn't a container")
     if type(method.real) not in C_METHODS:
-        return run(trace, _truth_of_contains, container, item)
+        return run(trace, standins.truth_of_contains, container, item)
     return call_member(trace, method, container, [item])
 
 
-def _truth_of_contains(container: Any, item: Any) -> bool:
-    return bool(invoke(container, "__contains__", item))
-
-
-def found_in(items: Any, wanted: Any) -> bool:
-    for item in items:  # noqa: SIM110
-        if is_same_item(item, wanted) or item == wanted:
-            return True
-    return False
-
-
-@rule(primitives.contains)
-def is_in(trace: Trace, item: Value, container: Value) -> Result:
-    return contains(trace, container, item)
-
-
 @rule(primitives.lacks)
-def not_in(trace: Trace, item: Value, container: Value) -> Result:
+def lacks(trace: Trace, container: Value, item: Value) -> Result:
     result = contains(trace, container, item)
-    return (
-        run(trace, _lacks, item, container)
-        if isinstance(result, Frame)
-        else negation(trace, result)
-    )
+    if isinstance(result, Frame):
+        return run(trace, primitives.lacks, container, item)
+    return negation(trace, result)
 
 
-def _lacks(item: Any, container: Any) -> bool:
-    return not operator.contains(container, item)
-
-
-def is_same_item(left: Any, right: Any) -> bool:
-    return left is right
-
-
-@rule(is_same_item)
+@rule(standins.is_same_item)
 def same_item(trace: Trace, left: Value, right: Value) -> Value | None:
-    """The shortcut of containers. For ints and strings `==` decides, so identity needs no guard."""
-    return FALSE if trace.kind(left) in (int, bool, str, bytes) else None
+    """Containers try `is` before `==`. For ints and strings `==` suffices, and saves a guard."""
+    return FALSE if trace.guard_type(left) in (int, bool, str, bytes) else None
+
+
+@rule(slice)
+def new_slice(trace: Trace, first: Value, second: Value | None = None, step: Value = NONE) -> Value:
+    start, stop = (NONE, first) if second is None else (first, second)
+    return new_record(slice, slice, start=start, stop=stop, step=step)

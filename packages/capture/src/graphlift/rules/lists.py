@@ -2,81 +2,57 @@
 
 from __future__ import annotations
 
-import sys
 from collections import deque
 from typing import Any
 
-from graphlift.interp.errors import thrown
-from graphlift.interp.functions import run
-from graphlift.interp.iteration import collect, is_iterable, listed, measured
-from graphlift.interp.registry import Result, methods, rule
-from graphlift.rules.sequences import bounds_of, index_of
+from graphlift.interp.functions import interpret_as, run
+from graphlift.interp.iteration import is_iterable, listed, measured_items
+from graphlift.interp.registry import Result, methods, rule, rule_for_each
+from graphlift.rules.sequences import bounds_of, index_of, refuse_own_length
+from graphlift.standins import sequences as standins
+from graphlift.trace.exceptions import thrown
 from graphlift.trace.sequences import check_size, items_of
+from graphlift.trace.threads import refuse_take
 from graphlift.trace.trace import Trace
-from graphlift.trace.values import NONE, Constant, Value
+from graphlift.trace.values import NONE, ONE, Constant, Value
+
+_LISTS = (list, deque)
 
 
-def _both(names: str) -> list[Any]:
-    return methods(list, names) + methods(deque, names)
+@rule_for_each(*methods(_LISTS, "append appendleft"))
+def add(method: Any, trace: Trace, value: Value, item: Value) -> Value:
+    items_of(trace, value).change(trace, method.__name__, item)
+    return NONE
 
 
-def _adder(method: Any) -> None:
-    @rule(method)
-    def add(trace: Trace, value: Value, item: Value) -> Value:
-        items_of(trace, value).change(trace, method.__name__, item)
-        return NONE
+@rule_for_each(*methods(_LISTS, "clear reverse"))
+def change_in_place(method: Any, trace: Trace, value: Value) -> Value:
+    refuse_take(trace, value)
+    items_of(trace, value).change(trace, method.__name__)
+    return NONE
 
 
-def _in_place(method: Any) -> None:
-    @rule(method)
-    def change(trace: Trace, value: Value) -> Value:
-        items_of(trace, value).change(trace, method.__name__)
-        return NONE
-
-
-def _extender(method: Any) -> None:
+@rule_for_each(*methods(_LISTS, "extend extendleft __iadd__"))
+def extend(method: Any, trace: Trace, value: Value, more: Value) -> Result:
     name = "extendleft" if method.__name__ == "extendleft" else "extend"
     base = method.__objclass__
-
-    @rule(method)
-    def extend(trace: Trace, value: Value, more: Value) -> Result:
-        returned = value if method.__name__ == "__iadd__" else NONE
-        values = listed(trace, more)
-        if values is None:
-            add = Constant(base.appendleft if name == "extendleft" else base.append)
-            return run(trace, _add_each, add, value, more, returned)
-        items_of(trace, value).change(trace, name, list(values))
-        return returned
-
-
-def _add_each(add: Any, target: Any, items: Any, returned: Any) -> Any:
-    for item in measured(items) if add is list.append else items:
-        add(target, item)
+    returned = value if method.__name__ == "__iadd__" else NONE
+    values = (measured_items if base is list and more is not value else listed)(trace, more)
+    if values is None:
+        add = Constant(base.appendleft if name == "extendleft" else base.append)
+        return run(trace, standins.add_each, add, value, more, returned)
+    items_of(trace, value).change(trace, name, list(values))
     return returned
 
 
-for _method in _both("append appendleft"):
-    _adder(_method)
-for _method in _both("clear reverse"):
-    _in_place(_method)
-for _method in _both("extend extendleft __iadd__"):
-    _extender(_method)
+interpret_as(list.__init__, standins.initialise_list)
 
 
-@rule(list.__init__)
-def initialise(trace: Trace, value: Value, more: Value | None = None) -> Result:
-    return run(trace, _initialise, value, more or Constant(()))
-
-
-def _initialise(target: Any, items: Any) -> None:
-    list.clear(target)
-    list.extend(target, items)
-
-
-@rule(*_both("insert"))
+@rule(*methods(_LISTS, "insert"))
 def insert(trace: Trace, value: Value, index: Value, item: Value) -> Value | None:
     shadow, at = items_of(trace, value), index_of(trace, index)
-    if shadow.base is deque and len(shadow.whole(trace)) == shadow.items.maxlen:
+    items = shadow.whole(trace) if shadow.base is deque else None
+    if type(items) is deque and len(items) == items.maxlen:
         raise thrown(IndexError, "deque already at its maximum size")
     shadow.change(trace, "insert", at, item)
     return NONE
@@ -84,34 +60,33 @@ def insert(trace: Trace, value: Value, index: Value, item: Value) -> Value | Non
 
 @rule(list.pop)
 def pop(trace: Trace, value: Value, index: Value | None = None) -> Value:
+    refuse_take(trace, value)
     shadow, at = items_of(trace, value), -1 if index is None else index_of(trace, index)
     count = len(shadow.whole(trace))
     if not -count <= at < count:
         raise thrown(IndexError, "pop index out of range" if count else "pop from empty list")
-    return shadow.change(trace, "pop", at)  # type: ignore[no-any-return]
+    return shadow.change(trace, "pop", at) or NONE
 
 
-def _popper(method: Any) -> None:
-    @rule(method)
-    def pop_end(trace: Trace, value: Value) -> Value:
-        shadow = items_of(trace, value)
-        if not shadow.whole(trace):
-            raise thrown(IndexError, "pop from an empty deque")
-        return shadow.change(trace, method.__name__)  # type: ignore[no-any-return]
-
-
-_popper(deque.pop)
-_popper(deque.popleft)
+@rule_for_each(deque.pop, deque.popleft)
+def pop_end(method: Any, trace: Trace, value: Value) -> Value:
+    refuse_take(trace, value)
+    shadow = items_of(trace, value)
+    if not shadow.whole(trace):
+        raise thrown(IndexError, "pop from an empty deque")
+    return shadow.change(trace, method.__name__) or NONE
 
 
 @rule(deque.rotate)
-def rotate(trace: Trace, value: Value, steps: Value | None = None) -> Value:
-    items_of(trace, value).change(trace, "rotate", 1 if steps is None else index_of(trace, steps))
+def rotate(trace: Trace, value: Value, steps: Value = ONE) -> Value:
+    refuse_take(trace, value)
+    items_of(trace, value).change(trace, "rotate", index_of(trace, steps))
     return NONE
 
 
 @rule(list.__imul__)
 def repeat_in_place(trace: Trace, value: Value, count: Value) -> Value:
+    refuse_take(trace, value)
     shadow, times = items_of(trace, value), index_of(trace, count)
     check_size(len(shadow.whole(trace)) * times)
     shadow.change(trace, "__imul__", times)
@@ -121,37 +96,37 @@ def repeat_in_place(trace: Trace, value: Value, count: Value) -> Value:
 def _index_in(trace: Trace, value: Value, key: Value) -> int:
     shadow = items_of(trace, value)
     index, count = index_of(trace, key), len(shadow.whole(trace))
+    refuse_own_length(trace, value, index)
     if not -count <= index < count:
         place = "list assignment" if shadow.base is list else "deque"
         raise thrown(IndexError, f"{place} index out of range")
     return index
 
 
-@rule(*_both("__setitem__"))
+@rule(*methods(_LISTS, "__setitem__"))
 def assign(trace: Trace, value: Value, key: Value, item: Value) -> Result | None:
     shadow = items_of(trace, value)
-    if trace.kind(key) is not slice:
-        shadow.change(trace, "__setitem__", _index_in(trace, value, key), item)
+    if trace.guard_type(key) is not slice:
+        shadow.assign(trace, _index_in(trace, value, key), item)
         return NONE
     if shadow.base is not list:
         return None
+    refuse_take(trace, value)
     bounds, values = bounds_of(trace, key), listed(trace, item)
     if values is None:
-        return run(trace, _assign_collected, value, key, item) if is_iterable(trace, item) else None
+        is_valid = is_iterable(trace, item)
+        return run(trace, standins.assign_collected, value, key, item) if is_valid else None
     if bounds.step not in (None, 1) and len(values) != len(shadow.whole(trace)[bounds]):
         return None
     shadow.change(trace, "__setitem__", bounds, list(values))
     return NONE
 
 
-def _assign_collected(target: Any, key: slice, items: Any) -> None:
-    list.__setitem__(target, key, collect(items))
-
-
-@rule(*_both("__delitem__"))
+@rule(*methods(_LISTS, "__delitem__"))
 def delete(trace: Trace, value: Value, key: Value) -> Value | None:
+    refuse_take(trace, value)
     shadow = items_of(trace, value)
-    if trace.kind(key) is not slice:
+    if trace.guard_type(key) is not slice:
         shadow.change(trace, "__delitem__", _index_in(trace, value, key))
     elif shadow.base is list:
         shadow.change(trace, "__delitem__", bounds_of(trace, key))
@@ -160,25 +135,7 @@ def delete(trace: Trace, value: Value, key: Value) -> Value | None:
     return NONE
 
 
-@rule(*_both("remove"))
+@rule(*methods(_LISTS, "remove"))
 def remove(trace: Trace, value: Value, wanted: Value) -> Result:
-    return run(trace, _remove, Constant(items_of(trace, value).base), value, wanted)
-
-
-def _remove(base: Any, target: Any, wanted: Any) -> None:
-    at = 0
-    while at < base.__len__(target):
-        count = base.__len__(target)
-        found = wanted in (base.__getitem__(target, at),)
-        if base is deque and base.__len__(target) != count:
-            raise IndexError("deque mutated during iteration")
-        if found and base is list:
-            list.__delitem__(target, slice(at, at + 1))  # The comparison may have shortened it.
-            return
-        if found:
-            base.__delitem__(target, at)
-            return
-        at += 1
-    if base is deque and sys.version_info < (3, 14):
-        raise ValueError(f"{wanted!r} is not in deque")
-    raise ValueError(f"{base.__name__}.remove(x): x not in {base.__name__}")
+    refuse_take(trace, value)
+    return run(trace, standins.remove, Constant(items_of(trace, value).base), value, wanted)

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
+from graphlift.deopt.entries import Arrival, Entry
+from graphlift.deopt.resume import run_plainly
+from graphlift.diagnostics.blame import blame_entry, caller
+from graphlift.diagnostics.names import Names
+from graphlift.diagnostics.recaptures import change_of
 from graphlift.reasons import GraphCaptureError
-from graphlift.runtime.blame import blame_entry, caller
-from graphlift.runtime.changes import change_of
-from graphlift.runtime.entries import Arrival, Entry
-from graphlift.runtime.learning import nearest_miss
-from graphlift.runtime.names import Names
-from graphlift.runtime.plain import run_plainly
+from graphlift.runtime.automatic_dynamic import nearest_miss
 
 OPEN_BLOCKS: list[None] = []  # one item for each; appending and popping are atomic
 
@@ -30,10 +30,10 @@ def forbid_capture() -> Iterator[None]:
         OPEN_BLOCKS.pop()
 
 
-def refuse_capture(entry: Entry, slots: list[Any], rename: Callable[[str], str]) -> Any:
+def refuse_capture(entry: Entry, slots: list[Any]) -> Any:
     """Raise where the program stands, so that after a break its `finally` blocks run."""
     failures = nearest_miss(entry, slots)[0]
-    changes = [change_of(failure, Names(entry, rename)) for failure in failures[:3]]
+    changes = [change_of(failure, Names(entry)) for failure in failures[:3]]
     where = (changes and changes[0].where) or blame_entry(entry.places)
     why = "; ".join(map(str, changes)) or "no segment is cached for this place"
     error = GraphCaptureError(

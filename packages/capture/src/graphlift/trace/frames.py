@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Iterable, Iterator, Sequence
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
-from graphlift.bytecode.code import Code
+from graphlift.bytecode.code import Code, code_of
 from graphlift.bytecode.ops import Then
+from graphlift.pristine import shield
 from graphlift.trace.recipes import Ref
 from graphlift.trace.values import Value, ref_of
+
+shield(globals())
 
 
 class Resumer(enum.IntEnum):
@@ -22,47 +26,35 @@ class Resumer(enum.IntEnum):
 
 
 _NO_GENERATOR = Resumer.NONE
+T = TypeVar("T")
 
 
-class Snapshot(NamedTuple):
-    """A frame and its callers at some moment, as refs."""
+class FrameState(NamedTuple, Generic[T]):
+    """A frame at some moment. `T` is what stands for each thing that it holds."""
 
     real: CodeType
     globals: dict[str, Any]
-    at: int
-    pc: int
-    then: Then | None
+    at: int  # the position of its current instruction
+    pc: int  # and of the next
+    then: Then | None  # what to do with the result that it waits for, if it waits
     resumer: Resumer
-    slots: list[Ref]
-    handled: Ref
-    generator: Ref
-    parent: Snapshot | None
+    slots: Sequence[T]  # its locals, and then its stack without the current operands
+    handled: T | None = None  # the exception that it is handling
+    generator: T | None = None  # the generator whose body it is
+    parent: FrameState[T] | None = None
+
+    def location(self) -> tuple[CodeType, dict[str, Any], int]:
+        """As the native package takes it, with the position in bytes."""
+        return self.real, self.globals, 2 * self.at
+
+
+Snapshot = FrameState[Ref]
 
 
 class Frame:
-    """`slots` is the locals and then the stack.
+    """A frame that the interpreter runs. `FrameState` explains the fields that they share."""
 
-    `at` is the position of the current instruction and `pc` of the next. While the frame waits for
-    a result, the operands are popped and `then` says what to do with it.
-    """
-
-    __slots__ = (
-        "at",
-        "code",
-        "depth",
-        "generator",
-        "globals",
-        "handled",
-        "names",
-        "parent",
-        "pc",
-        "real",
-        "resumer",
-        "scope",
-        "slots",
-        "snapshot",
-        "then",
-    )
+    __slots__ = (*FrameState._fields, "code", "depth", "names", "scope", "snapshot")
 
     def __init__(
         self, code: Code, real: CodeType, globals: dict[str, Any], slots: list[Value]
@@ -72,15 +64,24 @@ class Frame:
         self.then: Then | None = None
         self.parent: Frame | None = None
         self.depth = 0
-        self.handled: Value | None = None  # the exception that this frame is handling
-        self.generator: Value | None = None  # set while it runs as the body of one
+        self.handled: Value | None = None
+        self.generator: Value | None = None
         self.resumer = _NO_GENERATOR
         self.scope = ""  # the path of the library's module that is running
         self.names: Any = None  # the shadow of its globals, once looked up
         self.snapshot: Snapshot | None = None  # kept for as long as it waits
 
+    @staticmethod
+    def thaw(state: FrameState[Value], parent: Frame | None) -> Frame:
+        frame = Frame(code_of(state.real), state.real, state.globals, list(state.slots))
+        frame.at, frame.pc, frame.then = state.at, state.pc, state.then
+        frame.handled, frame.generator = state.handled, state.generator
+        frame.resumer = state.resumer
+        frame.parent, frame.depth = parent, 0 if parent is None else parent.depth + 1
+        return frame
+
     def freeze(self) -> Snapshot:
-        """Callers don't change while they wait, so each is copied once for all of its callees."""
+        """A snapshot. A waiting caller can't change, so all its callees share one copy of it."""
         waiting, frame = [], self.parent
         if frame is None or frame.snapshot is not None:
             return self._copy(None if frame is None else frame.snapshot)
@@ -94,10 +95,7 @@ class Frame:
 
     def stack(self) -> list[Frame]:
         """This frame and its callers, innermost first."""
-        frames = [self]
-        while (parent := frames[-1].parent) is not None:
-            frames.append(parent)
-        return frames
+        return list(outwards(self))
 
     def visible(self) -> Frame:
         """This frame, or the nearest caller that runs the user's code."""
@@ -108,16 +106,20 @@ class Frame:
 
     def _copy(self, parent: Snapshot | None) -> Snapshot:
         handled, generator = self.handled, self.generator
-        fields = (
-            self.real,
-            self.globals,
-            self.at,
-            self.pc,
-            self.then,
-            self.resumer,
-            list(map(ref_of, self.slots)),
-            None if handled is None else handled.ref,
-            None if generator is None else generator.ref,
-            parent,
-        )
-        return tuple.__new__(Snapshot, fields)
+        place = self.real, self.globals, self.at, self.pc, self.then, self.resumer
+        held = list(map(ref_of, self.slots)), handled and handled.ref, generator and generator.ref
+        return tuple.__new__(FrameState, (*place, *held, parent))  # The constructor is slower.
+
+
+AnyFrame = TypeVar("AnyFrame", Frame, Snapshot)
+
+
+def outwards(frame: AnyFrame | None) -> Iterator[AnyFrame]:
+    """A frame, or a snapshot of one, and then its callers."""
+    while frame is not None:
+        yield frame
+        frame = frame.parent
+
+
+def has_handler(frames: Iterable[Snapshot]) -> bool:
+    return any(code_of(frame.real).handler(frame.at) is not None for frame in frames)

@@ -1,8 +1,15 @@
 """Keys of dicts and sets.
 
-A shadow is indexed by *tokens*: objects that hash and compare as the program's keys do, and run
-none of its code. A token is the real key, once its equality to every other key is guarded. For a
-new object, and for the result of `id()`, it is the value itself.
+A lookup must not run the program's `__hash__` or `__eq__`, and a virtual key has no real object to
+hash. So shadows are indexed by *tokens*: objects that are equal just when the keys are, on every
+call that passes the guards. `token_of` installs those guards, and `key_value` gives the key back.
+
+- A key that is compared by value, such as a string, is specialised, and is its own token.
+- A tuple's token is the tuple of its items' tokens.
+- A key that is compared by identity is its own token too. Only which keys are the same object is
+  guarded, not which object that is, so other objects can use the segment.
+- For a virtual object, a node's result or the result of `id()`, the token is the `Value` itself.
+- Any other key has methods of its own, and is a break.
 """
 
 from __future__ import annotations
@@ -10,34 +17,45 @@ from __future__ import annotations
 import enum
 import weakref
 from collections.abc import Iterable
-from types import BuiltinFunctionType, CodeType
+from types import BuiltinFunctionType, CodeType, MethodWrapperType, WrapperDescriptorType
 from typing import Any
 
 import graphlift_guards as guards
 import graphlift_sources as sources
 from graphlift import limits
 from graphlift.arrays.adapter import adapter_of, is_library_value
+from graphlift.introspection import peek_member
 from graphlift.reasons import Break, Reason
-from graphlift.trace.aliasing import Shadow, original, shared
-from graphlift.trace.members import lookup, name_of, peek_member
+from graphlift.trace.identity import original
+from graphlift.trace.members import lookup, name_of
 from graphlift.trace.recipes import Recipe, Ref, pack
-from graphlift.trace.sequences import tuple_items
+from graphlift.trace.sequences import Iterated, tuple_items
+from graphlift.trace.shadows import HeapShadow, shared
 from graphlift.trace.trace import Trace, source_of
-from graphlift.trace.values import ATOMS, Constant, Made, Output, Sourced, Value, new_tuple
+from graphlift.trace.values import ATOMS, Constant, Output, Sourced, Value, Virtual, new_tuple
+
+Token = Any
 
 _LITERALS = frozenset({type(None), bool, int, float, str, bytes})
 _LOWEST_ADDRESS = 1 << 16
 
 
-def is_value_type(kind: type) -> bool:
+def is_value_type(cls: type) -> bool:
     """Whether instances are immutable, have no mutable parts, and are guarded by equality."""
-    return kind in ATOMS or is_library_value(kind)
+    return cls in ATOMS or is_library_value(cls)
+
+
+class Tokens(Iterated):
+    """The shadow of a set, as far as it is needed to use a frozenset as a key."""
+
+    __slots__ = ("tokens",)
+    tokens: Any
 
 
 # Identity
 
 
-class _Identity(Shadow):
+class _Identity(HeapShadow):
     """Guards which of the objects used as keys are the same, and not which objects they are."""
 
     __slots__ = ("value",)
@@ -52,7 +70,7 @@ def _representative(trace: Trace, value: Value) -> Value:
     """The same value for every way to reach one object."""
     value = original(trace, value)
     if type(value) is Constant:
-        value = trace.fixed(value.real)
+        value = trace.embed(value.real)
     return shared(trace, value, "id", _Identity).value if type(value) is Sourced else value
 
 
@@ -63,53 +81,49 @@ class _Addresses:
         self.of: dict[Value, Value] = {}  # an object's id
         self.owners: dict[Value, Value] = {}  # the reverse
         self.as_tokens: set[int] = set()
-        self.literals: set[int] = set()  # Guards read it, so it serves those made before it grew.
-
-
-def _addresses(trace: Trace) -> _Addresses:
-    return trace.notes.get(_Addresses) or trace.notes.setdefault(_Addresses, _Addresses())  # type: ignore[no-any-return]
+        self.literals: set[int] = set()  # Shared with guards, so earlier ones see it grow.
 
 
 def address_of(trace: Trace, value: Value) -> Value:
     """`id(value)`, which differs from call to call."""
-    value, addresses = _representative(trace, value), _addresses(trace)
+    value, addresses = _representative(trace, value), trace.state(_Addresses)
     if value not in addresses.of:
         found: Value
         if type(value) is Sourced:
             found = trace.computed(id, value)
-            found.kind, found.dynamic = int, not found.pinned
+            found.cls, found.dynamic = int, not found.specialised
         else:
-            found = Made(int, Recipe(id, (value.ref,)))
+            found = Virtual(int, Recipe(id, (value.ref,)))
         addresses.of[value], addresses.owners[found] = found, value
     return addresses.of[value]
 
 
 def is_address(trace: Trace, value: Value) -> bool:
-    return _Addresses in trace.notes and value in _addresses(trace).owners
+    return value in trace.state(_Addresses).owners
 
 
-def addressed(trace: Trace, token: Any) -> Value | None:
+def addressed(trace: Trace, token: Token) -> Value | None:
     """The object whose id the token is."""
-    return _addresses(trace).owners.get(token)
+    return trace.state(_Addresses).owners.get(token)
 
 
-def _address_token(trace: Trace, address: Value) -> Any:
-    addresses = _addresses(trace)
+def _address_token(trace: Trace, address: Value) -> Token:
+    addresses = trace.state(_Addresses)
     if type(address) is Sourced and address.real not in addresses.as_tokens:
         if address.real in addresses.literals:
-            return trace.pin(address)
+            return trace.guard_value(address)
         trace.require(guards.Contains(sources.constant(addresses.literals), address.source, False))
         addresses.as_tokens.add(address.real)
     return address
 
 
-def admit_literals(trace: Trace, tokens: Iterable[Any]) -> None:
-    """Literals become tokens only through here."""
+def admit_literals(trace: Trace, tokens: Iterable[Token]) -> None:
+    """Every literal token passes here, to check that it is no NaN and no `id()` that is a key."""
     for token in tokens:
         if type(token) is tuple:
             admit_literals(trace, token)
         elif type(token) is int and token >= _LOWEST_ADDRESS:
-            addresses = _addresses(trace)
+            addresses = trace.state(_Addresses)
             if token in addresses.as_tokens:
                 raise Break(Reason.CHANGING_VALUE, "an id() that was stored earlier")
             addresses.literals.add(token)
@@ -132,76 +146,76 @@ class _Str(str):
     """The same for str."""
 
 
-def token_of(trace: Trace, key: Value, depth: int = 0) -> Any:
-    if type(key) is Constant and key.kind is str:
+def token_of(trace: Trace, key: Value, depth: int = 0) -> Token:
+    if type(key) is Constant and key.cls is str:
         return key.real
     if type(key) is Output and (key.adapter is None or key.adapter.is_scalar_type(type(key.real))):
         raise Break(Reason.ARRAY_DATA, "a key")
-    kind = type(key.real) if key.kind is None else key.kind
-    if kind is int and is_address(trace, key):
+    cls = type(key.real) if key.cls is None else key.cls
+    if cls is int and is_address(trace, key):
         return _address_token(trace, key)
-    if type(key) is not Made and is_value_type(kind):
-        token = trace.pin(key)
-        if kind is slice or kind is complex or kind in _LITERALS:
+    if type(key) is not Virtual and is_value_type(cls):
+        token = trace.guard_value(key)
+        if cls is slice or cls is complex or cls in _LITERALS:
             admit_literals(trace, [token])
-        return token if kind in _LITERALS else _remember(trace, token, key)
+        return token if cls in _LITERALS else _remember(trace, token, key)
     if depth >= limits.NESTING:
         raise Break(Reason.LIMIT, "a deeply nested key")
     return _object_token(trace, key, depth + 1)
 
 
-def _object_token(trace: Trace, key: Value, depth: int) -> Any:
-    kind = trace.kind(key)
-    hashing, equality = _method(trace, kind, "__hash__"), _method(trace, kind, "__eq__")
+def _object_token(trace: Trace, key: Value, depth: int) -> Token:
+    cls = trace.guard_type(key)
+    hashing, equality = _method(trace, cls, "__hash__"), _method(trace, cls, "__eq__")
     if hashing is None:
-        raise Break(Reason.ERROR, f"{name_of(kind)} is unhashable")
+        raise Break(Reason.ERROR, f"{name_of(cls)} is unhashable")
     if hashing is tuple.__hash__ and equality is tuple.__eq__:
         items = trace.walk(tuple_items(trace, key))
-        token = tuple([token_of(trace, item, depth) for item in items])
-        return token if kind is tuple else _remember(trace, _Tuple(token), key)
-    if type(key) is not Made and _is_singleton(kind, hashing, equality):
-        return _remember(trace, trace.identify(key), key)
-    adapter = adapter_of(kind)
-    is_array = adapter is not None and not adapter.is_scalar_type(kind)
+        token: Token = tuple([token_of(trace, item, depth) for item in items])
+        return token if cls is tuple else _remember(trace, _Tuple(token), key)
+    if type(key) is not Virtual and _is_singleton(cls, hashing, equality):
+        return _remember(trace, trace.guard_identity(key), key)
+    if type(key) is Constant and cls is MethodWrapperType:  # It compares by identity, in C.
+        return _remember(trace, key.real, key)
+    adapter = adapter_of(cls)
+    is_array = adapter is not None and not adapter.is_scalar_type(cls)
     if is_array or (hashing is object.__hash__ and equality is object.__eq__):
         key = _representative(trace, key)
         return _remember(trace, key.real, key) if type(key) is Sourced else key
-    if type(key) is Sourced and kind is weakref.ref:
+    if type(key) is Sourced and cls is weakref.ref:
         target = trace.computed(weakref.ref.__call__, key)
         if target.real is not None and token_of(trace, target, depth) is target.real:
             return _remember(trace, weakref.ref(target.real), key)
-    if kind is frozenset:
-        members = key.shadow.tokens if type(key) is Made else key.real
+    if cls is frozenset:
+        is_virtual = type(key) is Virtual
+        members = key.shadow.tokens if is_virtual and isinstance(key.shadow, Tokens) else key.real
         if all(map(is_literal, members)):
-            return _remember(
-                trace, frozenset(members) if type(key) is Made else trace.pin(key), key
-            )
+            token = frozenset(members) if is_virtual else trace.guard_value(key)
+            return _remember(trace, token, key)
     for base, convert, wrap in ((int, int.__int__, _Int), (str, str.__str__, _Str)):
         if hashing is base.__hash__ and equality is base.__eq__:
-            plain = key.shadow if type(key) is Made else trace.computed(convert, key)
-            return _remember(trace, wrap(token_of(trace, Constant(trace.pin(plain)))), key)
-    raise Break(Reason.CUSTOM_KEY, name_of(kind))
+            plain = key.parts[0] if type(key) is Virtual else trace.computed(convert, key)
+            return _remember(trace, wrap(token_of(trace, Constant(trace.guard_value(plain)))), key)
+    raise Break(Reason.CUSTOM_KEY, name_of(cls))
 
 
-def _method(trace: Trace, kind: type, name: str) -> Any:
-    member = lookup(trace, kind, name)
+def _method(trace: Trace, cls: type, name: str) -> Any:
+    member = lookup(trace, cls, name)
     assert member is not None
-    return trace.identify(member)
+    return trace.guard_identity(member)
 
 
-def _is_singleton(kind: type, hashing: Any, equality: Any) -> bool:
-    """Whether such objects live long, and hash and compare in one way for as long as they do."""
-    if issubclass(kind, enum.Enum):
-        from_c = type(object.__eq__)
-        return type(equality) is from_c and (
-            hashing is enum.Enum.__hash__ or type(hashing) is from_c
-        )
-    if issubclass(kind, type):
+def _is_singleton(cls: type, hashing: Any, equality: Any) -> bool:
+    """Whether such objects are long-lived and hash in a fixed way, so identity can be guarded."""
+    if issubclass(cls, enum.Enum):
+        has_plain_hash = hashing is enum.Enum.__hash__ or type(hashing) is WrapperDescriptorType
+        return has_plain_hash and type(equality) is WrapperDescriptorType
+    if issubclass(cls, type):
         return hashing is object.__hash__ and equality is object.__eq__
-    return kind is BuiltinFunctionType or kind is CodeType
+    return cls is BuiltinFunctionType or cls is CodeType
 
 
-def _remember(trace: Trace, token: Any, key: Value) -> Any:
+def _remember(trace: Trace, token: Token, key: Value) -> Token:
     if id(token) not in trace.keys:
         trace.keys[id(token)] = key
         trace.held.append(token)
@@ -211,10 +225,10 @@ def _remember(trace: Trace, token: Any, key: Value) -> Any:
 # From tokens back
 
 
-def is_literal(token: Any) -> bool:
-    kind = type(token)
-    if kind is not tuple:
-        return kind in _LITERALS
+def is_literal(token: Token) -> bool:
+    cls = type(token)
+    if cls is not tuple:
+        return cls in _LITERALS
     parts = [token]
     for part in parts:  # It grows. A key of the program's can be of any depth.
         if type(part) is tuple and len(parts) + len(part) <= limits.LITERAL_PARTS:
@@ -224,46 +238,46 @@ def is_literal(token: Any) -> bool:
     return True
 
 
-def is_new(token: Any) -> bool:
-    """Whether the key holds an object made by this trace, so no container had it on entry."""
-    kind = type(token)
-    return kind is Made or kind is Output or (kind in (tuple, _Tuple) and any(map(is_new, token)))
+def is_new(token: Token) -> bool:
+    """Whether the key holds a virtual object or a result, so no container had it on entry."""
+    cls = type(token)
+    return cls is Virtual or cls is Output or (cls in (tuple, _Tuple) and any(map(is_new, token)))
 
 
-def is_own_token(token: Any) -> bool:
+def is_own_token(token: Token) -> bool:
     """Whether the real key would serve as its token."""
     if type(token) is tuple:
         return all(map(is_own_token, token))
-    return type(token) not in (Made, Output, Sourced, _Tuple, _Int, _Str, frozenset)
+    return type(token) not in (Virtual, Output, Sourced, _Tuple, _Int, _Str, frozenset)
 
 
-def real_key(token: Any) -> Any:
+def real_key(token: Token) -> Any:
     """An object that is equal to the key. The token must not be new."""
     if type(token) is Sourced:
         return token.real
     return tuple(map(real_key, token)) if type(token) in (tuple, _Tuple) else token
 
 
-def settle_hash(trace: Trace, token: Any) -> bool:
-    """Guard the key's hash, on which a set's order depends. False if it is new on each call."""
+def guard_hash(trace: Trace, token: Token) -> bool:
+    """Guard the key's hash, on which a set's order depends. False if it differs on each call."""
     if type(token) in (tuple, _Tuple):
-        return all(settle_hash(trace, part) for part in token)
-    if type(token) in (Made, Output, Sourced):
+        return all(guard_hash(trace, part) for part in token)
+    if type(token) in (Virtual, Output, Sourced):
         return False
     if peek_member(type(token), "__hash__") is object.__hash__ or adapter_of(type(token)):
-        trace.identify(trace.keys.get(id(token), Constant(token)))
+        trace.guard_identity(trace.keys.get(id(token), Constant(token)))
     return type(token) is not weakref.ref
 
 
-def key_value(trace: Trace, token: Any) -> Value:
+def key_value(trace: Trace, token: Token) -> Value:
     if is_literal(token):
         return Constant(token)
     if type(token) is tuple:
         return new_tuple([key_value(trace, part) for part in token])
-    return token if type(token) in (Made, Output, Sourced) else trace.keys[id(token)]
+    return token if type(token) in (Virtual, Output, Sourced) else trace.keys[id(token)]
 
 
-def key_ref(trace: Trace, token: Any) -> Ref:
+def key_ref(trace: Trace, token: Token) -> Ref:
     if is_literal(token):
         return token
     if type(token) is tuple:
@@ -271,12 +285,12 @@ def key_ref(trace: Trace, token: Any) -> Ref:
     return key_value(trace, token).ref
 
 
-def key_index(trace: Trace, token: Any) -> Any:
+def key_index(trace: Trace, token: Token) -> Any:
     """The token, which must not be new, as the index of a source."""
     return token if is_literal(token) else _key_source(trace, token)
 
 
-def _key_source(trace: Trace, token: Any) -> Any:
+def _key_source(trace: Trace, token: Token) -> sources.Source:
     if is_literal(token) or type(token) in (frozenset, _Int, _Str):
         return sources.constant(token)
     if type(token) in (tuple, _Tuple):

@@ -9,8 +9,8 @@ from typing import Any
 import graphlift_guards as guards
 import graphlift_sources as sources
 from graphlift.reasons import Break, Reason
-from graphlift.trace.aliasing import shared
 from graphlift.trace.keys import (
+    Token,
     admit_literals,
     is_literal,
     is_new,
@@ -19,19 +19,14 @@ from graphlift.trace.keys import (
     real_key,
     token_of,
 )
-from graphlift.trace.recipes import (
-    DELETED,
-    KeyedJournal,
-    Part,
-    Recipe,
-    Ref,
-    instance_dict,
-    remove_item,
-    remove_ordered_item,
-)
+from graphlift.trace.lifetimes import note_replaced
+from graphlift.trace.recipes import DELETED, KeyedJournal, Part, Recipe, Ref
 from graphlift.trace.sequences import Iterated, check_size
+from graphlift.trace.shadows import shared
+from graphlift.trace.threads import is_update, log_update, read_back
 from graphlift.trace.trace import Trace
-from graphlift.trace.values import Constant, Made, Sourced, Value
+from graphlift.trace.values import Constant, Sourced, Value, Virtual
+from graphlift.trace.warning_state import decides_on_warnings
 
 _MISSING: Any = object()
 _BUILTINS = vars(builtins)
@@ -47,19 +42,21 @@ class Entries(Iterated):
 
     def __init__(self, owner: Sourced | None) -> None:
         super().__init__(owner)
-        self.known: dict[Any, Any] = {}
+        self.known: dict[Token, Any] = {}
         self.complete = owner is None
-        self.history: list[tuple[Any, bool]] = []  # keys set or deleted while it wasn't complete
+        self.history: list[tuple[Token, bool]] = []  # keys set or deleted while it wasn't complete
         self.journal: KeyedJournal | None = None
-        self.key_refs: dict[Any, Ref] | None = None  # None while only literals have been written
+        self.key_refs: dict[Token, Ref] | None = None  # None while only literals have been written
 
-    def get(self, trace: Trace, token: Any) -> Value | None:
-        found = self.known.get(token, _MISSING)
+    def get(self, trace: Trace, token: Token) -> Value | None:
+        found: Value | None = self.known.get(token, _MISSING)
         if found is _MISSING:
             if self.complete:
                 return None
             found = self.known[token] = self._read(trace, token)
-        return found  # type: ignore[no-any-return]
+        elif found is trace.updated:
+            read_back(trace)
+        return found
 
     def get_by_source(self, trace: Trace, key: Sourced) -> Value | None:
         """For a key that changes from call to call, while nothing has been written."""
@@ -69,13 +66,30 @@ class Entries(Iterated):
             return None
         return trace.sourced(sources.dict_item(self.source, key.source), real)
 
-    def set(self, trace: Trace, token: Any, value: Value) -> None:
+    def set(self, trace: Trace, token: Token, value: Value) -> None:
         if self.iterators and token not in self.known:
             self.refuse_if_iterated()
-        self._log(trace, token, value.ref)
+        if self.source is None or not self._overwrite(trace, token, value):
+            self._log(trace, token, value.ref)
         self.known[token] = value
 
-    def delete(self, trace: Trace, token: Any) -> None:
+    def _overwrite(self, trace: Trace, token: Token, value: Value) -> bool:
+        """Before a write to an older dict. True if it has been logged as an update."""
+        old = self.known.get(token)
+        if type(token) is str or old is not None:
+            note_replaced(trace, old.real if type(old) is Sourced else self._peek(token), value)
+        if not is_update(trace, old, value) or not is_literal(token):
+            return False
+        journal = self._open(trace)
+        if journal.has(token):
+            return False
+        log_update(trace, dict.__getitem__, journal.store, self.source, token)
+        return True
+
+    def _peek(self, token: Token) -> object:
+        return dict.get(self.real, token) if type(token) is str else None
+
+    def delete(self, trace: Trace, token: Token) -> None:
         """The key must be there."""
         self.refuse_if_iterated()
         self._log(trace, token, DELETED)
@@ -84,7 +98,7 @@ class Entries(Iterated):
         else:
             self.known[token] = None
 
-    def whole(self, trace: Trace) -> dict[Any, Value]:
+    def whole(self, trace: Trace) -> dict[Token, Value]:
         """Every entry in order, for reading only."""
         if not self.complete:
             ordered = dict.fromkeys(self._entry_keys(trace))
@@ -110,9 +124,9 @@ class Entries(Iterated):
             self.known, self.complete, self.had_items = {}, True, False
         if self.complete or self.history:
             return not self.whole(trace)
-        return not trace.pin(trace.computed(bool, self.length(trace)))
+        return not trace.guard_value(trace.computed(bool, self.length(trace)))
 
-    def _read(self, trace: Trace, token: Any, checked: bool = False) -> Value | None:
+    def _read(self, trace: Trace, token: Token, checked: bool = False) -> Value | None:
         index = token
         if type(token) is not str:
             if is_new(token):
@@ -126,7 +140,7 @@ class Entries(Iterated):
         value.checked |= checked
         return value
 
-    def _entry_keys(self, trace: Trace) -> list[Any]:
+    def _entry_keys(self, trace: Trace) -> list[Token]:
         base: Any = OrderedDict if isinstance(self.real, OrderedDict) else dict
         check_size(dict.__len__(self.real))
         try:
@@ -145,7 +159,7 @@ class Entries(Iterated):
             for at, key in enumerate(keys)
         ]
 
-    def _log(self, trace: Trace, token: Any, ref: Any) -> None:
+    def _open(self, trace: Trace) -> KeyedJournal:
         if self.journal is None:
             if self.real is _BUILTINS:  # The rest of this capture needs them as they are.
                 raise Break(Reason.UNKNOWN_OPERAND, "a builtin is replaced")
@@ -155,14 +169,20 @@ class Entries(Iterated):
                 journal = KeyedJournal(dict.__setitem__, remove_item)
             self.journal = self.open(trace, journal)
             self.had_items = dict.__len__(self.real) > 0
+        return self.journal
+
+    def _log(self, trace: Trace, token: Token, ref: Any) -> None:
+        if self.source is not None and decides_on_warnings(self.real, token):
+            raise Break(Reason.UNKNOWN_OPERAND, "a setting of warnings is written")
+        journal = self.journal or self._open(trace)
         if not self.complete:
             self.history.append((token, ref is not DELETED))
         key = token
         if self.key_refs is not None or (type(token) is not str and not is_literal(token)):
-            key = self._key_ref(trace, self.journal, token, removes=ref is DELETED)
-        self.journal.log.append((trace.time, key, ref))
+            key = self._key_ref(trace, journal, token, removes=ref is DELETED)
+        journal.log.append((trace.time, key, ref))
 
-    def _key_ref(self, trace: Trace, journal: KeyedJournal, token: Any, removes: bool) -> Ref:
+    def _key_ref(self, trace: Trace, journal: KeyedJournal, token: Token, removes: bool) -> Ref:
         """Equal keys may be different objects. The journal knows each by the one that was bound."""
         if self.key_refs is None:
             self.key_refs = {}
@@ -178,38 +198,37 @@ class Entries(Iterated):
 
 def entries_of(trace: Trace, value: Value) -> Entries:
     """The shadow of a dict, or of an instance of a subclass."""
-    if type(value) is Made:
-        return value.shadow  # type: ignore[no-any-return]
+    if type(value.shadow) is Entries:
+        return value.shadow
     if type(value) is not Sourced:
         raise Break(Reason.DATA_DEPENDENT_METADATA)
-    if value.shadow is None:
-        value.shadow = shared(trace, value, "entries", Entries)
-    return value.shadow  # type: ignore[no-any-return]
+    shadow = value.shadow = shared(trace, value, "entries", Entries)
+    return shadow
 
 
-def give_entries(made: Made, base: Any = dict) -> Made:
-    shadow = made.shadow = Entries(None)
+def give_entries(virtual: Virtual, base: Any = dict) -> Virtual:
+    shadow = virtual.shadow = Entries(None)
     shadow.journal = KeyedJournal(base.__setitem__, None)
-    made.ref.keep(shadow.journal)
-    return made
+    virtual.ref.keep(shadow.journal)
+    return virtual
 
 
-def new_dict(trace: Trace, entries: dict[Any, Value] | None = None) -> Made:
-    """`entries` is indexed by tokens."""
-    made = give_entries(Made(dict, Recipe(dict, ())))
+def new_dict(trace: Trace, entries: dict[Token, Value] | None = None) -> Virtual:
+    virtual = give_entries(Virtual(dict, Recipe(dict, ())))
     if entries:
-        shadow = made.shadow
+        shadow = virtual.shadow
+        assert type(shadow) is Entries
         for token, value in entries.items():
             shadow.set(trace, token, value)
-    return made
+    return virtual
 
 
 def attribute_dict(trace: Trace, instance: Value) -> Value:
     """The `__dict__` of an object whose class gives it one."""
-    if type(instance) is Made:
+    if type(instance) is Virtual:
         if instance.attributes is None:
             recipe = Recipe(instance_dict, (instance.ref,))
-            instance.attributes = give_entries(Made(dict, recipe))
+            instance.attributes = give_entries(Virtual(dict, recipe))
             instance.ref.keep(Part(recipe))
         return instance.attributes
     if type(instance) is not Sourced:
@@ -219,7 +238,7 @@ def attribute_dict(trace: Trace, instance: Value) -> Value:
     if found is None:
         found = trace.known(source, sources.instance_dict(_ONLY_SLOT).fetch((instance.real,)))
         if type(found.real) is not dict:
-            trace.kind(found)
+            trace.guard_type(found)
     return found
 
 
@@ -231,4 +250,20 @@ def attributes_of(trace: Trace, instance: Value) -> Entries:
         return entries_of(trace, attribute_dict(trace, instance))
     if instance.attributes is None:
         instance.attributes = attribute_dict(trace, instance)
-    return instance.attributes.shadow or entries_of(trace, instance.attributes)
+    shadow = instance.attributes.shadow
+    return shadow if type(shadow) is Entries else entries_of(trace, instance.attributes)
+
+
+def instance_dict(instance: Any) -> dict[Any, Any]:
+    """The `__dict__` of an object whose class doesn't redefine that name."""
+    attributes: dict[Any, Any] = object.__getattribute__(instance, "__dict__")
+    return attributes
+
+
+def remove_item(owner: dict[Any, Any], key: Any) -> None:
+    dict.pop(owner, key, None)
+
+
+def remove_ordered_item(owner: OrderedDict[Any, Any], key: Any) -> None:
+    if dict.__contains__(owner, key):
+        OrderedDict.__delitem__(owner, key)

@@ -7,29 +7,18 @@ from typing import Any
 
 import graphlift_guards as guards
 import graphlift_sources as sources
+from graphlift.introspection import c_title, dict_of, mro_of, peek_member
 from graphlift.reasons import Break, Reason
-from graphlift.trace.aliasing import Shadow, shared
-from graphlift.trace.recipes import (
-    DELETED,
-    KeyedJournal,
-    Recipe,
-    remove_class_member,
-    remove_field,
-    store_field,
-)
+from graphlift.trace.lifetimes import note_replaced
+from graphlift.trace.recipes import DELETED, KeyedJournal, Recipe
+from graphlift.trace.shadows import HeapShadow, shared
+from graphlift.trace.threads import is_update, log_update, read_back
 from graphlift.trace.trace import Trace, is_frozen, source_of
-from graphlift.trace.values import Constant, Made, Sourced, Value
+from graphlift.trace.values import Constant, Sourced, Value, Virtual
 
-_mro = type.__dict__["__mro__"].__get__
-dict_of = type.__dict__["__dict__"].__get__
 name_of = type.__dict__["__name__"].__get__
 CONTENTS = CellType.__dict__["cell_contents"]
 _MISSING: Any = object()
-
-
-def mro_of(cls: type) -> tuple[type, ...]:
-    """A C type may not be ready until an attribute of it is read, as with `co_lines()` on 3.11."""
-    return _mro(cls) or cls.__mro__
 
 
 def lookup(trace: Trace, cls: type, name: str) -> Value | None:
@@ -40,48 +29,40 @@ def lookup(trace: Trace, cls: type, name: str) -> Value | None:
         return trace.members[id(cls), name]
     except KeyError:
         pass
-    found = trace.members[id(cls), name] = _first_lookup(trace, cls, name)
+    real = peek_member(cls, name, _MISSING)
+    found = trace.members[id(cls), name] = _member(trace, cls, name, real, sources.type_lookup)
     return found
 
 
-def _first_lookup(trace: Trace, cls: type, name: str) -> Value | None:
-    real = peek_member(cls, name, _MISSING)
-    owner = trace.class_value(cls)
-    if type(owner) is Constant:
+def _member(trace: Trace, cls: type, name: str, real: object, step: Any) -> Value | None:
+    """`real` is what the source `step(cls, name)` finds, if anything."""
+    if is_frozen(cls):
         return None if real is _MISSING else _frozen_member(trace, real)
-    source = sources.type_lookup(source_of(owner), name)
+    source = step(source_of(trace.class_value(cls)), name)
     if real is _MISSING:
         trace.require(guards.Absent(source))
         return None
     return trace.sourced(source, real)
 
 
-def peek_member(cls: type, name: str, default: Any = None) -> Any:
-    """What `lookup` would find on entry, with no guard."""
-    for base in mro_of(cls):
-        real = dict_of(base).get(name, _MISSING)
-        if real is not _MISSING:
-            return real
-    return default
+def has_member(trace: Trace, cls: type, name: str, wanted: object) -> bool:
+    """Whether `lookup` finds exactly this object. What it finds is guarded by identity."""
+    member = lookup(trace, cls, name)
+    return member is not None and trace.guard_identity(member) is wanted
 
 
 def _frozen_member(trace: Trace, real: Any) -> Value:
-    return trace.fixed(real) if type(real) in (dict, list, set) else Constant(real)
+    return trace.embed(real) if type(real) in (dict, list, set) else Constant(real)
 
 
 def own_member(trace: Trace, cls: type, name: str) -> Value | None:
     """The binding in the class's own dict."""
     writes = trace.class_writes.get(name)
     if writes and id(cls) in writes:
+        if writes[id(cls)] is trace.updated:
+            read_back(trace)
         return writes[id(cls)]
-    real = dict_of(cls).get(name, _MISSING)
-    if is_frozen(cls):
-        return None if real is _MISSING else _frozen_member(trace, real)
-    source = sources.class_item(source_of(trace.class_value(cls)), name)
-    if real is _MISSING:
-        trace.require(guards.Absent(source))
-        return None
-    return trace.sourced(source, real)
+    return _member(trace, cls, name, dict_of(cls).get(name, _MISSING), sources.class_item)
 
 
 def guarded_mro(trace: Trace, cls: type) -> tuple[type, ...]:
@@ -114,7 +95,7 @@ def is_subclass(trace: Trace, cls: type, base: type) -> bool:
 
 
 def _class_text(trace: Trace, cls: type, name: str) -> Any:
-    return trace.pin(fixed_field(trace, trace.class_value(cls), dict_of(type)[name]))
+    return trace.guard_value(immutable_field(trace, trace.class_value(cls), dict_of(type)[name]))
 
 
 def title_of(trace: Trace, cls: type) -> str:
@@ -123,27 +104,32 @@ def title_of(trace: Trace, cls: type) -> str:
     return c_title(cls)
 
 
-def c_title(cls: type) -> str:
-    """The name in the class's C struct, with no guard. Only messages show it."""
-    return repr(super(cls)).removeprefix("<super: <class '").removesuffix("'>, NULL>")
-
-
 def qualified_title(trace: Trace, cls: type) -> str:
     module, name = _class_text(trace, cls, "__module__"), _class_text(trace, cls, "__qualname__")
     return name if module in ("builtins", "__main__") else f"{module}.{name}"
 
 
+class _ClassJournals(dict[int, KeyedJournal]):
+    """The writes to each class, by its id."""
+
+
 def write_member(trace: Trace, cls: type, name: str, value: Value | None) -> None:
-    journal = trace.notes.get((write_member, id(cls)))
+    journal = trace.state(_ClassJournals).get(id(cls))
     if journal is None:
         journal = KeyedJournal(type.__setattr__, remove_class_member)
-        trace.notes[write_member, id(cls)] = journal
+        trace.state(_ClassJournals)[id(cls)] = journal
         trace.journals.append((source_of(trace.class_value(cls)), journal))
-    trace.class_writes.setdefault(name, {})[id(cls)] = value
-    journal.log.append((trace.time, name, DELETED if value is None else value.ref))
+    writes = trace.class_writes.setdefault(name, {})
+    old = writes.get(id(cls)) or trace.members.get((id(cls), name))
+    if value is not None and is_update(trace, old, value) and not journal.has(name):
+        owner = source_of(trace.class_value(cls))
+        log_update(trace, type.__getattribute__, type.__setattr__, owner, name)
+    else:
+        journal.log.append((trace.time, name, DELETED if value is None else value.ref))
+    writes[id(cls)] = value
 
 
-class Fields(Shadow):
+class Fields(HeapShadow):
     """The writable fields of an object that was there on entry: slots, or a cell's contents."""
 
     __slots__ = ("journal", "values")
@@ -156,7 +142,7 @@ class Fields(Shadow):
 
 def read_field(trace: Trace, owner: Value, descriptor: Any) -> Value | None:
     """What a descriptor that only loads a pointer gives; None if the field is empty."""
-    if type(owner) is Made:
+    if type(owner) is Virtual:
         return owner.fields.get(descriptor) if owner.fields else None
     if type(owner) is not Sourced:
         raise Break(Reason.UNKNOWN_OPERAND, f"the field {descriptor.__name__}")
@@ -173,22 +159,24 @@ def read_field(trace: Trace, owner: Value, descriptor: Any) -> Value | None:
             trace.require(guards.Absent(source))
             found = None
         shadow.values[descriptor] = found
+    elif found is trace.updated:
+        read_back(trace)
     return found
 
 
-def fixed_field(trace: Trace, owner: Value, descriptor: Any) -> Value:
-    """A field that is never empty, and that a trace writes only in objects that it made."""
+def immutable_field(trace: Trace, owner: Value, descriptor: Any) -> Value:
+    """A field that is never empty, and that a trace writes only in virtual objects."""
     if type(owner) is Sourced:
         return trace.known(sources.field(owner.source, descriptor), descriptor.__get__(owner.real))
     if type(owner) is Constant:
-        return lift_fixed(trace, descriptor.__get__(owner.real))
+        return lift_part(trace, descriptor.__get__(owner.real))
     found = read_field(trace, owner, descriptor)
     if found is None:
         raise Break(Reason.UNKNOWN_OPERAND, f"the field {descriptor.__name__} of a new object")
     return found
 
 
-def lift_fixed(trace: Trace, real: Any) -> Value:
+def lift_part(trace: Trace, real: Any) -> Value:
     """A part of a constant."""
     if isinstance(real, type):
         return trace.class_value(real)
@@ -198,7 +186,7 @@ def lift_fixed(trace: Trace, real: Any) -> Value:
 def write_field(trace: Trace, owner: Value, descriptor: Any, value: Value | None) -> None:
     values: Any
     journal: KeyedJournal
-    if type(owner) is Made:
+    if type(owner) is Virtual:
         if owner.fields is None:
             owner.fields = {}
         values = owner.fields
@@ -209,6 +197,13 @@ def write_field(trace: Trace, owner: Value, descriptor: Any, value: Value | None
             shadow.journal = shadow.open(trace, KeyedJournal(store_field, remove_field))
         values = shadow.values
         journal = shadow.journal
+        old = values.get(descriptor)
+        if value is not None and type(old) is Sourced:
+            note_replaced(trace, old.real, value)
+        if value is not None and is_update(trace, old, value) and not journal.has(descriptor):
+            log_update(trace, descriptor.__get__, descriptor.__set__, shadow.source)
+            values[descriptor] = value
+            return
     else:
         raise Break(Reason.UNKNOWN_OPERAND, f"the field {descriptor.__name__}")
     values[descriptor] = value
@@ -224,8 +219,24 @@ def _field_journal(recipe: Recipe) -> KeyedJournal:
     return journal
 
 
-def new_cell(trace: Trace, value: Value | None) -> Made:
-    cell = Made(CellType, Recipe(CellType, ()))
+def new_cell(trace: Trace, value: Value | None) -> Virtual:
+    cell = Virtual(CellType, Recipe(CellType, ()))
     if value is not None:
         write_field(trace, cell, CONTENTS, value)
     return cell
+
+
+def store_field(owner: Any, descriptor: Any, value: Any) -> None:
+    descriptor.__set__(owner, value)
+
+
+def remove_field(owner: Any, descriptor: Any) -> None:
+    try:
+        descriptor.__delete__(owner)
+    except AttributeError:  # It was empty on entry, and the segment both set and deleted it.
+        return
+
+
+def remove_class_member(owner: type, name: str) -> None:
+    if name in vars(owner):
+        type.__delattr__(owner, name)

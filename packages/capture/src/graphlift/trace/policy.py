@@ -3,65 +3,50 @@
 from __future__ import annotations
 
 import dataclasses
-import re
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable
 from typing import Any
 
 from graphlift.arrays.marks import Mark, marks_of
-from graphlift_sources import RootKind, Source
+from graphlift_sources import Source, array_size, walk
 
 SCALARS = frozenset({int, float, str})  # the types that can become run-time values
-_DEEPEST_NAME = 64
-# An item of a private table, such as a module's parameters, reads as an attribute.
-_TABLE_ITEM = re.compile(r"\._\w+\['(\w+)'\]")
-_KEYWORD = re.compile(r"(?<![\w.])kwargs\['(\w+)'\]")
-_POSITIONAL = re.compile(r"(?<![\w.])args\[(\d+)\]")
-
-
-def with_names(text: str, positional: Callable[[], Sequence[str]]) -> str:
-    """Text about sources, as the user would write them. `positional()` names `args[0]` and on."""
-
-    def parameter(found: re.Match[str]) -> str:
-        names, at = positional(), int(found[1])
-        return names[at] if at < len(names) else found[0]
-
-    if "['" in text:
-        text = _TABLE_ITEM.sub(_as_attribute, text)
-    if "args[" in text:
-        text = _POSITIONAL.sub(parameter, _KEYWORD.sub(r"\1", text))
-    return text
-
-
-def _as_attribute(item: re.Match[str]) -> str:
-    return "." + item[1]
 
 
 @dataclasses.dataclass
 class Policy:
     dynamic: bool | frozenset[str] | None
     changes: dict[Source, int]  # how many times each scalar has been seen to change
-    changed_axes: dict[Source, set[int]]
+    changed_axes: dict[Source, frozenset[int]]
     may_break: bool
-    rename: Callable[[str], str]
+    readable: Callable[[Source], str]  # the name that the user knows a source by
+    is_named: Callable[[Source], bool]  # whether `dynamic=[...]` lists it
     exported: dict[int, dict[int, Mark]] | None = None  # in an export, marks by an array's id
+    is_compiling: bool = True  # what a library's own `is_compiling()` answers
+    restless_lines: frozenset[object] = frozenset()  # they ask for a new guard for each value
+    recompiled_for: Source | None = None  # a number that the back end fixes, again and again
 
-    def readable(self, source: Source) -> str:
-        return "input" if source.depth > _DEEPEST_NAME else self.rename(str(source))
+    def is_dynamic_scalar(
+        self, source: Source, cls: type, is_setting: Callable[[Source], bool]
+    ) -> bool:
+        if cls is int or cls is float:
+            is_asked = source in self.changes or self.is_named(source)
+            return is_asked or (self.dynamic is True and not is_setting(source))
+        return cls is str and source in self.changes
 
-    def is_named(self, source: Source) -> bool:
-        """After a break, a caller's variable has its function's name in front; the list needn't."""
-        if type(self.dynamic) is not frozenset:
-            return False
-        name, root = self.readable(source), source
-        while root.inputs:
-            root = root.inputs[0]
-        prefix = str(root).rpartition(".")[0] if root.root_kind is RootKind.LOCAL else ""
-        return name in self.dynamic or name.removeprefix(prefix + ".") in self.dynamic
+    def has_changed(self, source: Source) -> bool:
+        """Whether a miss has shown a change in this int, or in one that it is computed from."""
+        return source in self._suspects or not self._changed.isdisjoint(walk([source]))
 
-    def is_dynamic_scalar(self, source: Source, kind: type) -> bool:
-        if kind is int or kind is float:
-            return self.dynamic is True or source in self.changes or self.is_named(source)
-        return kind is str and source in self.changes
+    @functools.cached_property
+    def _changed(self) -> set[Source]:
+        axes = self.changed_axes
+        return {*self.changes, *[array_size(x, axis) for x in axes for axis in axes[x]]}
+
+    @functools.cached_property
+    def _suspects(self) -> set[Source]:
+        """If `a * b` has changed, either may have."""
+        return set(walk(self._changed))
 
     def marks(self, array: Any) -> dict[int, Mark]:
         marks = marks_of(array)
@@ -71,5 +56,4 @@ class Policy:
         """The axes that are dynamic unless a mark says otherwise."""
         if (self.dynamic is True and not is_parameter) or self.is_named(source):
             return set(range(rank))
-        changed = self.changed_axes.get(source)
-        return changed.intersection(range(rank)) if changed else set()
+        return set(range(rank)).intersection(self.changed_axes.get(source, ()))

@@ -1,22 +1,30 @@
-"""How to get a value again on a later call.
+"""Materialisation and the effect log: how to get a value again on a later call, at any exit.
 
-A *ref* is a `Source` (fetch it), a `Node` (the graph computes it), a `Recipe` (make it), or any
-other object, which is a constant. Refs hold none of the program's objects alive.
+A *ref* is a `Source` (fetch it), a `Node` (the graph computes it), a `Recipe` (materialise it), or
+any other object, which is a constant. Refs hold none of the program's objects alive.
 
-A *journal* lists the writes to one object. Each carries a *time*: the number of nodes recorded
-before it. So the state of every object can be worked out for the moment at which any node fails.
+A *journal* is the effect log of one object. A recipe allocates a virtual object and leaves filling
+it to its journals, so cycles and sharing survive. Each effect has a *time*: the number of nodes
+recorded before it. If a node raises on a warm call, replaying the effects up to its time gives the
+heap that plain Python would have had there, so no copy of the heap is kept for each node.
+`deopt/materialise.py` turns all this into calls.
 """
 
 from __future__ import annotations
 
 import abc
 import collections
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from graphlift.ir import Node
+
 Ref = Any
 Write = tuple[Callable[..., Any], tuple[Ref, ...]]  # function(owner, *args)
+Edit = tuple[str, tuple[Any, ...]]  # a method of a list or deque; an argument may be a list of refs
 
+_REMOVALS = ("pop", "popleft", "clear", "__delitem__", "__setitem__", "__imul__")
 DELETED: Any = type("Deleted", (), {"__slots__": ()})()
 
 
@@ -60,7 +68,7 @@ class Journal(abc.ABC):
 
 
 class Part(Journal):
-    """Says that an object comes with another, such as its `__dict__`, which must be filled too."""
+    """Materialising the owner also fills this object that belongs to it, such as its `__dict__`."""
 
     __slots__ = ("recipe",)
 
@@ -81,6 +89,9 @@ class KeyedJournal(Journal):
         self.remove = remove  # None if the object is new, so nothing is there to remove
         self.log: list[tuple[int, Ref, Ref]] = []
 
+    def has(self, key: Ref) -> bool:
+        return any(key == written for _, written, _ in self.log)
+
     def writes(self, time: int) -> Iterator[Write]:
         bound: dict[Ref, Ref] = {}
         removed: dict[Ref, None] = {}
@@ -100,29 +111,81 @@ class KeyedJournal(Journal):
 
 
 class SequenceJournal(Journal):
-    """Calls of the methods of a list or a deque, replayed on refs to find the final items."""
+    """Calls of the methods of a list or a deque.
 
-    __slots__ = ("base", "initial", "is_new", "log", "maxlen")
+    An older one gets each edit as that edit, which leaves the items of other threads alone. A new
+    one is just filled with its final items. So is one from which the trace has taken an item that
+    it had put there, since that item need never exist.
+    """
+
+    __slots__ = ("base", "initial", "is_complete", "is_new", "log", "maxlen")
 
     def __init__(self, base: Any, initial: list[Ref] | None, is_new: bool) -> None:
         self.base = base
         self.initial = initial  # None while the items on entry are unknown
         self.is_new = is_new
+        self.is_complete = True  # whether every change is in the log
         self.maxlen: int | None = None
         self.log: list[tuple[int, str, tuple[Any, ...]]] = []
 
     def writes(self, time: int) -> Iterator[Write]:
-        log = [(name, args) for when, name, args in self.log if when <= time]
-        extends = not self.is_new and all(name in ("append", "extend") for name, _ in log)
-        items: Any = [] if extends else list(self.initial or ())
+        edits = [(name, args) for when, name, args in self.log if when <= time]
+        if not self.is_new:
+            edits = self._merged(edits)
+            if not (self.is_complete and any(map(_removes, edits))) or self._keeps_all(edits):
+                for name, args in edits:
+                    refs = [Recipe(pack, tuple(arg)) if type(arg) is list else arg for arg in args]
+                    yield getattr(self.base, name), tuple(refs)
+                return
+            yield self.base.clear, ()
+        if items := self._after(edits):
+            yield self.base.extend, (Recipe(pack, tuple(items)),)
+
+    def _merged(self, edits: list[Edit]) -> list[Edit]:
+        """Without the assignments that others undo, and with appends in a row as one."""
+        merged: list[Edit] = []
+        for kind, run in itertools.groupby(edits, _kind):
+            if kind == "assign":
+                assigned = list(run)
+                last = {args[0]: at for at, (_, args) in enumerate(assigned)}
+                merged += [assigned[at] for at in sorted(last.values())]
+            elif kind == "add":
+                added = collections.deque[Ref]((), self.maxlen)
+                for name, args in run:
+                    getattr(added, name)(*args)
+                merged += [("append", (*added,)) if len(added) == 1 else ("extend", ([*added],))]
+            else:
+                merged += run
+        return merged
+
+    def _after(self, edits: list[Edit]) -> Any:
+        items: Any = list(self.initial or ())
         if self.base is not list:
             items = collections.deque(items, self.maxlen)
-        for name, args in log:
+        for name, args in edits:
             getattr(items, name)(*args)
-        if not (extends or self.is_new):
-            yield self.base.clear, ()
-        if items:
-            yield self.base.extend, (Recipe(pack, tuple(items)),)
+        return items
+
+    def _keeps_all(self, edits: list[Edit]) -> bool:
+        """Whether each computed item that the edits put in is still there after them."""
+        kept = set(map(id, self._after(edits)))
+        given = [ref for _, args in edits for arg in args for ref in _listed(arg)]
+        return all(id(ref) in kept for ref in given if type(ref) in (Node, Recipe))
+
+
+def _kind(edit: Edit) -> str | None:
+    name, args = edit
+    if name == "__setitem__" and type(args[0]) is int:
+        return "assign"
+    return "add" if name in ("append", "extend") else None
+
+
+def _removes(edit: Edit) -> bool:
+    return _kind(edit) is None and edit[0] in _REMOVALS
+
+
+def _listed(argument: Any) -> list[Ref]:
+    return argument if type(argument) is list else [argument]
 
 
 class CallJournal(Journal):
@@ -138,7 +201,7 @@ class CallJournal(Journal):
 
 
 class Action:
-    """A call that is made for its effect, if the segment gets past `time` and not past `until`."""
+    """An effect that is a call. It is made at an exit whose time is from `time` up to `until`."""
 
     __slots__ = ("recipe", "time", "until")
 
@@ -148,13 +211,13 @@ class Action:
 
 
 class Replacement(Action):
-    """Says that `template`, which `source` gives, only stands for what the recipe makes."""
+    """Wherever `template` or its `source` escapes, the recipe is materialised in its place."""
 
     __slots__ = ("source", "template")
 
     def __init__(self, source: Any, template: Any, recipe: Recipe) -> None:
         super().__init__(recipe, 0)
-        self.until = 0  # It is made only where it is needed.
+        self.until = 0  # It is never made just for its effect.
         self.source, self.template = source, template
 
 
@@ -162,31 +225,5 @@ def pack(*items: Any) -> tuple[Any, ...]:
     return items
 
 
-def instance_dict(instance: Any) -> dict[Any, Any]:
-    """The `__dict__` of an object whose class doesn't redefine that name."""
-    return object.__getattribute__(instance, "__dict__")  # type: ignore[no-any-return]
-
-
-def store_field(owner: Any, descriptor: Any, value: Any) -> None:
-    descriptor.__set__(owner, value)
-
-
-def remove_field(owner: Any, descriptor: Any) -> None:
-    try:
-        descriptor.__delete__(owner)
-    except AttributeError:  # It was empty on entry, and the segment both set and deleted it.
-        return
-
-
-def remove_class_member(owner: type, name: str) -> None:
-    if name in vars(owner):
-        type.__delattr__(owner, name)
-
-
-def remove_item(owner: dict[Any, Any], key: Any) -> None:
-    dict.pop(owner, key, None)
-
-
-def remove_ordered_item(owner: collections.OrderedDict[Any, Any], key: Any) -> None:
-    if dict.__contains__(owner, key):
-        collections.OrderedDict.__delitem__(owner, key)
+def call_with(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return function(*args, **kwargs)

@@ -11,24 +11,27 @@ from typing import Any, NamedTuple
 
 import graphlift_guards as guards
 import graphlift_sources as sources
+from graphlift.introspection import peek_member
 from graphlift.reasons import Break, Reason
-from graphlift.trace.aliasing import shared
 from graphlift.trace.keys import (
+    Token,
+    Tokens,
     admit_literals,
+    guard_hash,
     is_literal,
     is_new,
     is_own_token,
     key_index,
     key_ref,
     real_key,
-    settle_hash,
     token_of,
 )
-from graphlift.trace.members import lift_fixed
+from graphlift.trace.members import lift_part
 from graphlift.trace.recipes import CallJournal, Recipe, Ref, pack
-from graphlift.trace.sequences import Iterated, check_size, tuple_items
+from graphlift.trace.sequences import check_size, tuple_items
+from graphlift.trace.shadows import shared
 from graphlift.trace.trace import Trace
-from graphlift.trace.values import Constant, Made, Sourced, Value
+from graphlift.trace.values import Constant, Sourced, Value, Virtual
 
 
 class Operand(NamedTuple):
@@ -38,23 +41,23 @@ class Operand(NamedTuple):
     ref: Ref
 
 
-class Members(Iterated):
+class Members(Tokens):
     """For a set that was there on entry, `tokens` is None until the members are needed whole."""
 
-    __slots__ = ("base", "changes", "history", "journal", "lent", "ordered", "origin", "tokens")
+    __slots__ = ("base", "changes", "history", "journal", "lent", "ordered", "origin")
 
     def __init__(self, owner: Sourced | None) -> None:
         super().__init__(owner)
         self.base: Any = frozenset if isinstance(self.real, frozenset) else set
-        self.tokens: Any = None
-        self.origin: Ref = None  # gives a new set as it was before its writes
-        self.ordered: list[Any] = []  # the order on entry
+        self.tokens = None
+        self.origin: Ref = None  # materialises a virtual set as it was before its writes
+        self.ordered: list[Token] = []  # the order on entry
         self.lent = False  # whether a recipe reads the real set, so it must stay as it is
-        self.changes: dict[Any, bool] = {}
-        self.history: list[tuple[Any, bool]] = []  # the same in order, as equal keys may differ
+        self.changes: dict[Token, bool] = {}
+        self.history: list[tuple[Token, bool]] = []  # the same in order, as equal keys may differ
         self.journal: CallJournal | None = None
 
-    def has(self, trace: Trace, token: Any) -> bool:
+    def has(self, trace: Trace, token: Token) -> bool:
         if self.tokens is not None:
             return token in self.tokens
         if token in self.changes:
@@ -74,7 +77,7 @@ class Members(Iterated):
             listed = trace.known(sources.computed(tuple, iterator), keys)
             if all(map(is_literal, keys)):
                 admit_literals(trace, keys)
-                self.ordered = list(trace.pin(listed))
+                self.ordered = list(trace.guard_value(listed))
                 tokens = self.base(self.real)
             else:
                 self.ordered = [token_of(trace, item) for item in tuple_items(trace, listed)]
@@ -84,14 +87,14 @@ class Members(Iterated):
             self.tokens = tokens
         return self.tokens
 
-    def in_order(self, trace: Trace) -> list[Any]:
+    def in_order(self, trace: Trace) -> list[Token]:
         tokens = self.whole(trace)
         if self.source is not None and not self.written:
             return self.ordered
         if len(tokens) > 1:
             if self.source is not None:
                 raise Break(Reason.UNKNOWN_OPERAND, "the order of a set that has just changed")
-            if not all(settle_hash(trace, token) for token in tokens):
+            if not all(guard_hash(trace, token) for token in tokens):
                 raise Break(Reason.UNKNOWN_OPERAND, "the order of a set of new objects")
         return list(tokens)
 
@@ -102,7 +105,9 @@ class Members(Iterated):
             if self.written or not all(map(is_own_token, self.ordered)):
                 raise Break(Reason.UNKNOWN_OPERAND, "the order of a set that has just changed")
             size = sources.computed(self.base.__sizeof__, self.source)
-            trace.pin(trace.known(size, self.base.__sizeof__(self.real)))
+            trace.guard_value(trace.known(size, self.base.__sizeof__(self.real)))
+            if peek_member(type(self.real), "__iter__") is not self.base.__iter__:
+                raise Break(Reason.UNKNOWN_OPERAND, "the order of an instance of a subclass")
             self.lent = True
             return Operand(self.real, self.source)
         if self.journal is None:
@@ -111,7 +116,7 @@ class Members(Iterated):
         start = Recipe(self.origin.make, self.origin.args)
         return Operand(tokens, Recipe(_replayed, (start, *steps)))
 
-    def put(self, trace: Trace, token: Any, present: bool) -> None:
+    def put(self, trace: Trace, token: Token, present: bool) -> None:
         self._refuse_if_lent()
         if self.iterators and self.has(trace, token) != present:
             self.refuse_if_iterated()
@@ -155,7 +160,7 @@ def _replayed(members: set[Any], *steps: tuple[Any, ...]) -> set[Any]:
     return members
 
 
-def listed_operand(trace: Trace, tokens: Sequence[Any]) -> Operand:
+def listed_operand(trace: Trace, tokens: Sequence[Token]) -> Operand:
     if all(map(is_literal, tokens)):
         return Operand(tokens, tuple(tokens))
     return Operand(tokens, Recipe(pack, tuple([key_ref(trace, token) for token in tokens])))
@@ -163,35 +168,34 @@ def listed_operand(trace: Trace, tokens: Sequence[Any]) -> Operand:
 
 def members_of(trace: Trace, value: Value) -> Members:
     """The shadow of a set or frozenset, or of an instance of a subclass."""
-    if type(value) is Made:
-        return value.shadow  # type: ignore[no-any-return]
+    if type(value.shadow) is Members:
+        return value.shadow
     if type(value) is Constant:
         shadow = Members(None)
         shadow.base, shadow.tokens, shadow.origin = frozenset, value.real, value.real
         for item in value.real:
             if type(item) is not str:
-                token_of(trace, lift_fixed(trace, item))
+                token_of(trace, lift_part(trace, item))
         return shadow
     if type(value) is not Sourced:
         raise Break(Reason.DATA_DEPENDENT_METADATA)
-    if value.shadow is None:
-        value.shadow = shared(trace, value, "members", Members)
-    return value.shadow  # type: ignore[no-any-return]
+    shadow = value.shadow = shared(trace, value, "members", Members)
+    return shadow
 
 
-def give_members(made: Made, tokens: Any = None) -> Made:
-    """`tokens` is the set or frozenset that goes with what the recipe makes."""
-    shadow = made.shadow = Members(None)
-    shadow.tokens, shadow.origin = set() if tokens is None else tokens, made.ref
+def give_members(virtual: Virtual, tokens: Any = None) -> Virtual:
+    """`tokens` is a set or frozenset of the tokens of what the recipe makes."""
+    shadow = virtual.shadow = Members(None)
+    shadow.tokens, shadow.origin = set() if tokens is None else tokens, virtual.ref
     shadow.base = type(shadow.tokens)
     if shadow.base is set:
         shadow.journal = CallJournal()
-        made.ref.keep(shadow.journal)
-    return made
+        virtual.ref.keep(shadow.journal)
+    return virtual
 
 
-def new_set(make: Callable[..., Any] = set, *operands: Operand) -> Made:
+def new_set(make: Callable[..., Any] = set, *operands: Operand) -> Virtual:
     """The set or frozenset that a pure C function makes of the operands."""
     tokens = make(*[operand.tokens for operand in operands])
     recipe = Recipe(make, tuple([operand.ref for operand in operands]))
-    return give_members(Made(type(tokens), recipe), tokens)
+    return give_members(Virtual(type(tokens), recipe), tokens)

@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
+import copy
 import sys
 from collections.abc import Callable, Hashable, Sized
+from types import FunctionType
 from typing import Any, TypeVar
 
 import graphlift_guards as guards
 import graphlift_sources as sources
 from graphlift import limits
-from graphlift.arrays.adapter import adapter_of
+from graphlift.arrays.adapter import ADAPTERS, adapter_of, is_writable_value
+from graphlift.arrays.shapes.inference import Inference
 from graphlift.bytecode.code import Line
-from graphlift.graph import Graph, Node
-from graphlift.reasons import Break, GraphCaptureError, Reason
+from graphlift.ir import Graph, Node
+from graphlift.reasons import Break, FinishFrame, GraphCaptureError, Reason, Stop
 from graphlift.trace.frames import Frame, Snapshot
 from graphlift.trace.policy import SCALARS, Policy
 from graphlift.trace.recipes import Action, Journal, Recipe
-from graphlift.trace.values import Constant, Made, Output, Sourced, Value
+from graphlift.trace.values import ATOMS, UNBOUND, Constant, Output, Sourced, Value, Virtual
 from graphlift_sources import Source
 
 Items = TypeVar("Items", bound=Sized)
+State = TypeVar("State")
 _IMMUTABLE_TYPE = 1 << 8
 _flags = type.__dict__["__flags__"].__get__
 
@@ -36,14 +40,16 @@ class Trace:
         self.steps = 0
         self.walked = 0
         self.alert: Reason | None = None  # set from outside the loop, to end the segment early
+        self.alert_after_node: Reason | None = None  # likewise, once one more is recorded
         # What it assumes
         self.guards = guards.GuardSet()
         self.values: dict[Source, Sourced] = {}
         self.members: dict[tuple[int, str], Value | None] = {}  # class members, by id and name
         self.classes: dict[int, Value] = {}
-        self._held: dict[int, Sourced] = {}  # what `fixed` has given, by the real object's id
+        self._embedded: dict[int, Sourced] = {}  # what `embed` has given, by the real object's id
         self.shadows: dict[tuple[int, str], Any] = {}  # by the real object's id, and family
         self.keys: dict[int, Value] = {}  # the values behind keys that are compared by identity
+        self.readings: list[Sourced] = []  # of ambient state
         self.adapters: set[Any] = set()  # those whose ambient state is guarded
         # What it computes
         self.graph = Graph()
@@ -52,11 +58,12 @@ class Trace:
         self.speculating: Any = None  # set while the body of `cond` or `while_loop` is traced
         self.inputs: dict[Node, Sourced] = {}
         self.outputs: dict[Node, Any] = {}  # weak references to the values of nodes
-        self.snapshots: dict[Node, tuple[int, Snapshot]] = {}
         self.written_memory: set[Hashable] = set()
         self.undo: list[Callable[[], Any]] = []  # restores the state of array libraries
         self.sizes: dict[Source, Any] = {}  # the expressions of ints that the shape rules know
-        self.shapes: dict[Node, Any] = {}  # symbolic shapes, as far as they have been asked for
+        self.inference = Inference(self.graph)
+        self.retries: dict[Node, Snapshot] = {}  # where CPython starts over if a region raises
+        self.data_sizes: dict[tuple[Node, int], Value] = {}  # sizes that only the graph knows
         self.marked: dict[Any, str] = {}  # symbols that must stay free, with their names
         self.refusal: GraphCaptureError | None = None  # raised in place of finishing the call
         # What it changes
@@ -64,8 +71,16 @@ class Trace:
         self.journals: list[tuple[Source, Journal]] = []
         self.class_writes: dict[str, dict[int, Value | None]] = {}
         self.held: list[Any] = []  # values that an effect needs, whatever the program drops
-        self.notes: dict[Any, Any] = {}  # what rules remember, each under a key of its own
+        self.updated: Value = UNBOUND  # the result of the latest update: see `threads.py`
+        self._states: dict[type, Any] = {}
         self.outer_exception = self.ambient(sys.exception)
+
+    def state(self, cls: type[State]) -> State:
+        """What one module remembers during this trace: an instance of its class, made on demand."""
+        found: State | None = self._states.get(cls)
+        if found is None:
+            found = self._states[cls] = cls()
+        return found
 
     def require(self, guard: Any) -> None:
         frame = self.frame
@@ -109,10 +124,21 @@ class Trace:
         """The one value of this source. If nothing else guards it, it must at least be there."""
         value = self.values.get(source)
         if value is None:
-            kind = type(real)
-            dynamic = kind in SCALARS and self.policy.is_dynamic_scalar(source, kind)
+            cls = type(real)
+            dynamic = cls in SCALARS and self.policy.is_dynamic_scalar(
+                source, cls, self._is_setting
+            )
             value = self.values[source] = Sourced(source, real, dynamic)
         return value
+
+    def _is_setting(self, source: Source) -> bool:
+        """Whether a library's module holds it, or a function does, as a default or in a closure."""
+        while source.inputs:
+            owner = self.values.get(source := source.inputs[0])
+            cls = type(owner and owner.real)
+            if cls is FunctionType or any(one.forward_method(cls) for one in ADAPTERS):
+                return True
+        return False
 
     def known(self, source: Source, real: Any) -> Sourced:
         """`sourced`, for a source that other guards prove to be there."""
@@ -120,55 +146,57 @@ class Trace:
         value.checked = True
         return value
 
-    def fixed(self, real: Any) -> Sourced:
+    def embed(self, real: Any) -> Sourced:
         """A mutable object that is held strongly, such as a module's globals."""
-        value = self._held.get(id(real))
+        value = self._embedded.get(id(real))
         if value is None:
             value = self.known(sources.constant(real), real)
-            value.kind, value.pinned = type(real), True
-            self._held[id(value.real)] = value
+            value.cls, value.specialised = type(real), True
+            self._embedded[id(value.real)] = value
         return value
 
     def ambient(self, function: Callable[..., Any], *args: Any) -> Sourced:
         source = sources.ambient(function, *args)
-        return self.values.get(source) or self.known(source, function(*args))
+        if source not in self.values:
+            self.readings.append(self.known(source, function(*args)))
+        return self.values[source]
 
     def computed(self, function: Callable[..., Any], *operands: Value) -> Sourced:
         """A pure C function of sourced values and constants, as the guard pass computes it."""
         real = function(*[operand.real for operand in operands])
         return self.sourced(sources.computed(function, *map(source_of, operands)), real)
 
-    def kind(self, value: Value) -> Any:
+    def guard_type(self, value: Value) -> Any:
         """The value's type, guarded."""
-        kind = value.kind
-        if kind is None:
+        cls = value.cls
+        if cls is None:
             if type(value) is not Sourced:
                 raise Break(Reason.DATA_DEPENDENT_METADATA)
-            kind = value.kind = type(value.real)
+            cls = value.cls = type(value.real)
             value.checked = True
-            self.require(guards.TypeIs(value.source, kind))
-        return kind
+            self.require(guards.TypeIs(value.source, cls))
+        return cls
 
-    def pin(self, value: Value) -> Any:
+    def guard_value(self, value: Value) -> Any:
         """The real value of an immutable value with no mutable parts, guarded."""
         if type(value) is Sourced:
-            if not value.pinned:
-                self._pin(value)
+            if not value.specialised:
+                self._specialise(value)
         elif type(value) is Output:
             raise Break(Reason.ARRAY_DATA)
-        elif type(value) is Made:
+        elif type(value) is Virtual:
             raise Break(Reason.CHANGING_VALUE, "it is new on each call")
         return value.real
 
-    def identify(self, value: Value) -> Any:
+    def guard_identity(self, value: Value) -> Any:
         """The real object, guarded by identity."""
         if type(value) is Sourced:
-            if not value.pinned:
-                value.pinned = value.checked = True
+            if not value.specialised:
+                value.specialised = value.checked = True
                 self.require(guards.Is(value.source, value.real))
-                kind = type(value.real)
-                if is_frozen(kind):  # Other objects can be given another class.
-                    value.kind = kind
+                cls = type(value.real)
+                if is_frozen(cls):  # Other objects can be given another class.
+                    value.cls = cls
         elif type(value) is not Constant:
             raise Break(Reason.UNKNOWN_OPERAND, "an object that is new on each call")
         return value.real
@@ -181,7 +209,7 @@ class Trace:
                 value = Constant(cls)
             else:
                 value = self.known(sources.weak(cls), cls)
-                value.pinned = True
+                value.specialised = True
             self.classes[id(cls)] = value
         return value
 
@@ -191,38 +219,57 @@ class Trace:
         self.actions.append(Action(recipe, self.time))
         return self.actions[-1]
 
-    def _pin(self, value: Sourced) -> None:
-        real, kind = value.real, type(value.real)
-        if type(value.shadow) is Node and value.shadow in self.shapes:
-            self._pin_layout(value)
+    def _specialise(self, value: Sourced) -> None:
+        real, cls = value.real, type(value.real)
+        if value.node is not None and not value.node.facts.is_static:
+            self._guard_layout(value, value.node.facts.shape)
             return
-        if kind in SCALARS:
+        if cls in SCALARS:
             self._refuse_if_restless(value.source)
+        if value.dynamic and self.is_at_restless_line():
+            raise self.restless_decision()
         if value.source in self.sizes:
             self.shape_env().specialise(self.sizes[value.source])
         else:
+            if cls not in ATOMS and is_writable_value(cls):
+                self.require(guards.Is(value.source, real))
+                real = copy.deepcopy(real)
             self.require(guards.Equals(value.source, real))
-            if self.marked and kind is not bool:  # A string or a float may spell out a size.
+            if self.marked and cls is not bool:  # A string or a float may spell out a size.
                 for part in sources.walk([value.source]):
                     if self.sizes.get(part) in self.marked:
                         self._fixed(self.sizes[part])
-        value.pinned = value.checked = True
-        value.dynamic, value.kind = False, kind
-        if real is None or kind is bool or (kind is int and -5 <= real <= 256):
+        value.specialised = value.checked = True
+        value.dynamic, value.cls = False, cls
+        if real is None or cls is bool or (cls is int and -5 <= real <= 256):
             value.ref = real  # There is only one such object, so it needn't be fetched.
+
+    def is_at_restless_line(self) -> bool:
+        """Whether this instruction's guards on numbers have failed in many different ways."""
+        return bool(self.policy.restless_lines) and self.line() in self.policy.restless_lines
+
+    def refuse_at_restless_line(self, what: str) -> None:
+        if self.is_at_restless_line():
+            raise Break(Reason.CHANGING_VALUE, what)
+
+    def restless_decision(self) -> Stop:
+        """It steers a loop or a recursion, which would be unrolled anew after a break."""
+        stop = Break if self.frame.code.hidden else FinishFrame
+        return stop(Reason.CHANGING_VALUE, "the number of iterations")
 
     def _refuse_if_restless(self, source: Source) -> None:
         policy = self.policy
         if policy.changes.get(source, 0) >= limits.CHANGES_BEFORE_BREAK and policy.may_break:
             raise Break(Reason.CHANGING_VALUE, policy.readable(source))
 
-    def _pin_layout(self, array: Sourced) -> None:
+    def _guard_layout(self, array: Sourced, shape: tuple[Any, ...]) -> None:
         """Fix the sizes and the strides of an input whose sizes were free."""
-        adapter = adapter_of(array.kind)
+        adapter = adapter_of(array.cls)
         assert adapter is not None
+        self.refuse_at_restless_line("a size")
         for axis in range(len(array.real.shape)):
             self._refuse_if_restless(sources.array_size(array.source, axis))
-        for size in self.shapes[array.shadow]:
+        for size in shape:
             self.shape_env().specialise(size)
         for guard in adapter.guard(array.source, array.real, ()):
             self.require(guard)

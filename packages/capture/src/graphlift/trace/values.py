@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from graphlift.arrays.adapter import Adapter
-from graphlift.graph import Graph, Node
+from graphlift.ir import Graph, Node
 from graphlift.trace.recipes import Recipe, Ref, pack
 from graphlift_native import NULL
 from graphlift_sources import Source
@@ -20,14 +20,29 @@ NUMBERS = frozenset({bool, int, float})
 ref_of = operator.attrgetter("ref")
 
 
+class Shadow:
+    """What the trace knows of one object's contents. The object's type decides the subclass."""
+
+    __slots__ = ()
+
+
+class Known(Shadow):
+    """A real object, fixed by guards, that answers questions about a virtual one."""
+
+    __slots__ = ("real",)
+
+    def __init__(self, real: Any) -> None:
+        self.real = real
+
+
 class Value:
-    """`ref` gets it on a later call. `kind` is its type, or None until that is known."""
+    """`ref` gets it on a later call. `cls` is its type, or None until that is known."""
 
-    __slots__ = ("kind", "real", "ref")
-
+    __slots__ = ("cls", "real", "ref")
     real: Any
     ref: Ref
-    kind: Any
+    cls: Any
+    shadow: Shadow | None = None
 
 
 class Constant(Value):
@@ -37,23 +52,24 @@ class Constant(Value):
 
     def __init__(self, real: Any) -> None:
         self.real = self.ref = real
-        self.kind = type(real)
+        self.cls = type(real)
 
 
 class Sourced(Value):
     """Reached from the entry's slots. Nothing is guarded until something depends on it."""
 
-    __slots__ = ("attributes", "checked", "dynamic", "pinned", "shadow", "source")
+    __slots__ = ("attributes", "checked", "dynamic", "node", "shadow", "source", "specialised")
 
     def __init__(self, source: Source, real: Any, dynamic: bool) -> None:
         self.real = real
         self.ref = self.source = source
-        self.kind = None
-        self.dynamic = dynamic  # whether it is expected to change, so shouldn't be pinned lightly
+        self.cls = None
+        self.dynamic = dynamic  # whether it is expected to change from call to call
         self.checked = False  # whether some guard fails if the source is missing
-        self.pinned = False  # whether its value or its identity is guarded
-        self.shadow: Any = None  # what has been worked out about it; its type tells what that is
-        self.attributes: Any = None  # the value of its `__dict__`, once that is asked for
+        self.specialised = False  # whether its value or its identity is guarded
+        self.shadow = None  # set when its contents are first read or written
+        self.node: Node | None = None  # its placeholder, once the graph reads it
+        self.attributes: Value | None = None  # the value of its `__dict__`, once that is asked for
 
 
 class Output(Value):
@@ -63,21 +79,20 @@ class Output(Value):
     the metadata depends on array data.
     """
 
-    __slots__ = ("__weakref__", "adapter", "alias", "graph", "needs", "typed", "wild")
+    __slots__ = ("__weakref__", "adapter", "alias", "graph", "needs", "polymorphic")
 
     def __init__(
         self,
         graph: Graph,
         node: Node,
         real: Any,
-        kind: type | None,
+        cls: type | None,
         adapter: Adapter | None,
         needs: frozenset[Sourced] | None,
     ) -> None:
-        self.graph, self.ref, self.real, self.kind = graph, node, real, kind
+        self.graph, self.ref, self.real, self.cls = graph, node, real, cls
         self.adapter, self.needs = adapter, needs
-        self.typed = False  # whether its type, dtype and rank are the same on every call
-        self.wild = False  # whether it is, or comes from, a number that may be real or complex
+        self.polymorphic = False  # whether it comes from a number that may be real or complex
         self.alias: Value | None = None  # the argument that the operation returned unchanged
 
     def __del__(self) -> None:
@@ -87,21 +102,27 @@ class Output(Value):
             return
 
 
-class Made(Value):
-    """Created by the program during this trace. There is no real object yet.
+class Virtual(Value):
+    """Created by the program during this trace. There is no real object until it is materialised.
 
-    `shadow` holds its items or its state, `fields` what its C descriptors give, and `attributes`
-    its `__dict__`.
+    `parts` are the values that it holds for good, such as a tuple's items, a bound method's
+    function and receiver, or a view's dict. `shadow` is its state if that can change, `fields` is
+    what its C descriptors give, and `attributes` is its `__dict__`.
     """
 
-    __slots__ = ("__weakref__", "attributes", "fields", "shadow")
+    __slots__ = ("__weakref__", "attributes", "fields", "parts", "shadow")
 
     def __init__(
-        self, kind: type, recipe: Recipe, shadow: Any = None, fields: dict[Any, Value] | None = None
+        self,
+        cls: type,
+        recipe: Recipe,
+        parts: Sequence[Value] = (),
+        fields: dict[Any, Value] | None = None,
+        shadow: Shadow | None = None,
     ) -> None:
-        self.kind, self.ref, self.shadow, self.fields = kind, recipe, shadow, fields
-        self.real = None
-        self.attributes: Made | None = None
+        self.cls, self.ref, self.real = cls, recipe, None
+        self.parts, self.fields, self.shadow = parts, fields, shadow
+        self.attributes: Virtual | None = None
 
 
 UNBOUND = Constant(NULL)
@@ -109,10 +130,16 @@ NONE = Constant(None)
 TRUE = Constant(True)
 FALSE = Constant(False)
 NOT_IMPLEMENTED = Constant(NotImplemented)
+ZERO, ONE = Constant(0), Constant(1)
 EMPTY = Constant(())
 
 Keywords = dict[str, Value]
 NO_KEYWORDS: Keywords = {}
+
+
+def is_typed(array: Value) -> bool:
+    """Whether its class, dtype and rank are the same on every call."""
+    return type(array) is not Output or bool(array.ref.facts.is_typed)
 
 
 def boolean(truth: bool) -> Constant:
@@ -124,11 +151,11 @@ def refs(values: Sequence[Value]) -> tuple[Ref, ...]:
 
 
 def new_tuple(items: Sequence[Value]) -> Value:
-    return Made(tuple, Recipe(pack, refs(items)), items) if items else EMPTY
+    return Virtual(tuple, Recipe(pack, refs(items)), items) if items else EMPTY
 
 
-def new_record(kind: type, make: Callable[..., Any], **fields: Value) -> Made:
+def new_record(cls: type, make: Callable[..., Any], **fields: Value) -> Virtual:
     """An immutable C object, made by `make(*fields)`, whose descriptors give those fields."""
     recipe = Recipe(make, refs(list(fields.values())))
-    members = kind.__dict__
-    return Made(kind, recipe, None, {members[name]: value for name, value in fields.items()})
+    members = cls.__dict__
+    return Virtual(cls, recipe, (), {members[name]: value for name, value in fields.items()})

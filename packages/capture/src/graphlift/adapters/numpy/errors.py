@@ -1,27 +1,24 @@
-"""`errstate` and `seterr`. Their Python code is interpreted, and what it sets becomes nodes.
-
-Each such node has meta["errors"]: the modes before it and after it.
-"""
+"""`errstate` and `seterr`. Their Python code is interpreted, and what it sets becomes nodes."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from contextvars import ContextVar, Token
+from contextvars import Token
 from typing import Any
 
 from numpy._core import umath
 
 from graphlift.adapters.numpy import modes
 from graphlift.adapters.numpy.arrays import NUMPY
-from graphlift.interp.inputs import guard_ambient
-from graphlift.interp.recording import record
-from graphlift.interp.registry import Result, rule
+from graphlift.interp.registry import rule
+from graphlift.ir import Effects
 from graphlift.reasons import Break, Reason
-from graphlift.rules.library import context_reset, context_set
+from graphlift.recorder.inputs import guard_ambient
+from graphlift.recorder.operations import record
+from graphlift.rules.contextvars import claim_variable
 from graphlift.trace.concrete import concrete, lift
 from graphlift.trace.trace import Trace
-from graphlift.trace.values import NO_KEYWORDS, Constant, Output, Sourced, Value
+from graphlift.trace.values import Constant, Output, Sourced, Value
 
 _CALLS_BACK = "floating-point errors call a function, or print"
 
@@ -44,30 +41,13 @@ def new_state(trace: Trace, /, **changes: Value) -> Value | None:
 
 
 def _change(trace: Trace, function: Any, args: list[Value]) -> Value:
-    before, state = modes.current_modes(), modes.VARIABLE.get()
-    result = record(trace, NUMPY, function, args, NO_KEYWORDS)
-    trace.graph.last.meta["errors"] = before, modes.current_modes()
+    state = modes.VARIABLE.get()
+    result = record(trace, NUMPY, function, args)
+    trace.graph.last.facts.declared = Effects(opaque=True, may_raise=False)  # A token resets once.
     trace.undo.append(functools.partial(modes.VARIABLE.set, state))
     return result
 
 
-def _for_numpy(
-    method: Any, general: Callable[..., Result | None]
-) -> Callable[[Callable[[Trace, Value], Value]], None]:
-    """Take over a method of ContextVar for NumPy's variable. Others keep the general rule."""
-
-    def register(special: Callable[[Trace, Value], Value]) -> None:
-        @rule(method)
-        def apply(trace: Trace, variable: Value, value: Value) -> Result | None:
-            if variable.real is not modes.VARIABLE:
-                return general(trace, variable, value)
-            trace.identify(variable)
-            return special(trace, value)
-
-    return register
-
-
-@_for_numpy(ContextVar.set, context_set)
 def set_state(trace: Trace, state: Value) -> Value:
     wanted = modes.modes_of(state.real) if type(state) is Constant else None
     if wanted is None:
@@ -75,10 +55,15 @@ def set_state(trace: Trace, state: Value) -> Value:
     return _change(trace, modes.set_errors, [Constant(mode) for mode in wanted])
 
 
-@_for_numpy(ContextVar.reset, context_reset)
 def reset_state(trace: Trace, token: Value) -> Value:
-    if trace.kind(token) is not Token or type(token) not in (Sourced, Output):
+    if trace.guard_type(token) is not Token or type(token) not in (Sourced, Output):
         raise Break(Reason.ERROR, "errstate was not entered")
-    if type(token) is Sourced and trace.pin(trace.computed(modes.modes_before, token)) is None:
+    if (
+        type(token) is Sourced
+        and trace.guard_value(trace.computed(modes.modes_before, token)) is None
+    ):
         raise Break(Reason.UNKNOWN_ARRAY, _CALLS_BACK)
     return _change(trace, modes.reset_errors, [token])
+
+
+claim_variable(modes.VARIABLE, set_state, reset_state)

@@ -4,40 +4,31 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from graphlift.adapters.numpy import tables
-from graphlift.arrays.adapter import Operation
+from graphlift.arrays.operations import Operation, leaves
 
 Keywords = dict[str, Any]
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 _UFUNC_METHODS = {"reduce": 1, "accumulate": 1, "outer": 2, "reduceat": 2}
 
 
-def leaves(parts: Iterable[Any]) -> Iterator[Any]:
-    for part in parts:
-        if type(part) in (tuple, list):
-            yield from leaves(part)
-        else:
-            yield part
-
-
 def arrays_in(*parts: Any) -> tuple[Any, ...]:
     return tuple([part for part in leaves(parts) if type(part) is np.ndarray])
 
 
-def _data(places: Iterable[int | str], args: Sequence[Any], kwargs: Keywords) -> set[int | str]:
+def has_int(parts: Iterable[Any]) -> bool:
+    return any(type(part) is int for part in leaves(parts))
+
+
+def _data(places: Sequence[int | str], args: Sequence[Any], kwargs: Keywords) -> set[int | str]:
     """The places, less those that hold a Python int: a huge one converts to another dtype."""
-    given: dict[int | str, Any] = dict(enumerate(args))
-    given.update(kwargs.items())
-    return {
-        place
-        for place in places
-        if place in given and not any(type(part) is int for part in leaves([given[place]]))
-    }
+    given: list[tuple[int | str, Any]] = [*enumerate(args), *kwargs.items()]
+    return {place for place, arg in given if place in places and not has_int([arg])}
 
 
 @functools.cache
@@ -77,9 +68,8 @@ def describe_function(
         return Operation(data=_data((1, "fill_value"), args, kwargs))
     if name == "einsum":  # In its other form, lists of ints name the axes.
         data = range(len(args)) if args and type(args[0]) is str else range(0, len(args) - 1, 2)
-        return Operation(
-            data=_data((*data, "out"), args, kwargs), writes=arrays_in(kwargs.get("out"))
-        )
+        writes = arrays_in(kwargs.get("out"))
+        return Operation(data=_data((*data, "out"), args, kwargs), writes=writes)
     if name in ("item", "tolist") and args[0].dtype.kind not in "biufc":
         return None  # A date gives a datetime, an int or None, by its value.
     count = tables.STATIC.get(name)
@@ -87,11 +77,8 @@ def describe_function(
         names = _parameters(function) or ()
         places = [*range(count), *names[:count], *tables.DATA_KEYWORDS]
         places += [at for at, keyword in enumerate(names) if keyword in tables.DATA_KEYWORDS]
-        return Operation(
-            data=_data(places, args, kwargs),
-            writes=_written(function, name, args, kwargs),
-            typed=name not in tables.RANK_FROM_SIZES,
-        )
+        writes = _written(function, name, args, kwargs)
+        return Operation(data=_data(places, args, kwargs), writes=writes)
     if name in tables.SIZED_BY_DATA or name in tables.TYPED_BY_DATA:
         return Operation(
             static=False,
@@ -106,9 +93,10 @@ def describe_ufunc(ufunc: Any, args: Sequence[Any], kwargs: Keywords) -> Operati
     if _calls_python(ufunc):
         return None
     places = (*range(ufunc.nargs), "out", "where")
-    is_weak = any(isinstance(arg, np.ndarray | np.generic) for arg in args[: ufunc.nin]) and all(
-        type(arg) not in (tuple, list) for arg in args[: ufunc.nin]
-    )
+    inputs = args[: ufunc.nin]
+    has_array = any(isinstance(arg, np.ndarray | np.generic) for arg in inputs)
+    # Beside an array a Python int is "weak": it takes the array's dtype, whatever its value.
+    is_weak = has_array and not any(type(arg) in (tuple, list) for arg in inputs)
     return Operation(
         data=places if is_weak else _data(places, args, kwargs),
         writes=arrays_in(args[ufunc.nin :], kwargs.get("out")),

@@ -42,8 +42,6 @@ STATIC = _counted(
         32: "atleast_1d atleast_2d atleast_3d broadcast_arrays meshgrid",
     }
 )
-# Static, but the result's rank follows from the arguments' sizes.
-RANK_FROM_SIZES = frozenset({"squeeze", "cov", "corrcoef"})
 
 # The result's sizes depend on data. Its type, dtype and rank don't.
 SIZED_BY_DATA = frozenset(

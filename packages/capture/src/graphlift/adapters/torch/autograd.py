@@ -1,53 +1,55 @@
 """`autograd.Function` and `checkpoint` as single nodes.
 
-The function that they wrap is traced into a subgraph, which torch's own machinery then runs. So
+The function that they wrap is traced into a region, which torch's own machinery then runs. So
 autograd records what it would have, and a `backward` is the user's own, run as plain Python.
 """
 
 from __future__ import annotations
 
 import dis
+import inspect
 import threading
 from collections.abc import Sequence
 from typing import Any
 
 import torch
-import torch.utils.checkpoint
 from torch.autograd import Function
 from torch.autograd.function import FunctionCtx
 
+from graphlift.adapters.torch import attention, hooks, private, transforms, wrappers
 from graphlift.adapters.torch.state import grad_disabled
 from graphlift.adapters.torch.tensors import TORCH
-from graphlift.graph import Node, subgraphs
-from graphlift.interp.bodies import (
-    Leaf,
-    leaf_of,
-    record_bodies,
-    refusal,
-    results_of,
-    unknown_identity,
-)
-from graphlift.interp.inputs import guard_ambient
 from graphlift.interp.iteration import listed
 from graphlift.interp.machine import Machine
-from graphlift.interp.operands import Lowering, array_adapter
-from graphlift.interp.recording import node_of, real_of
 from graphlift.interp.registry import rule
-from graphlift.interp.results import sequence_like
-from graphlift.interp.speculation import Traced, nodes_after, scratch, speculate
+from graphlift.interruptions import failures
+from graphlift.ir import Node
 from graphlift.markers import graph_break
+from graphlift.passes.extraction import free_inputs, region_of
+from graphlift.recorder.inputs import guard_ambient
+from graphlift.recorder.operands import Lowering, array_adapter, node_of
+from graphlift.regions.results import (
+    has_handlers,
+    leaf_of,
+    record_regions,
+    unflatten,
+    unknown_identity,
+)
+from graphlift.regions.speculation import Traced, nodes_after, refusal, scratch, speculate
 from graphlift.trace.concrete import concrete
 from graphlift.trace.keys import is_value_type
 from graphlift.trace.mappings import attributes_of, new_dict
 from graphlift.trace.members import lookup
+from graphlift.trace.recipes import call_with
 from graphlift.trace.sequences import tuple_items
-from graphlift.trace.values import Constant, Made, Output, Value, new_tuple
+from graphlift.trace.values import Constant, Output, Value, Virtual, new_tuple
 
-_checkpoint = torch.utils.checkpoint.checkpoint
+__all__ = ["attention", "hooks", "transforms"]  # Importing them registers their rules.
+
+_checkpoint = private.find("utils.checkpoint.checkpoint")
 _NO_SETUP = Function.setup_context
 _CLASS_FLAGS = ("clear_saved_tensors_on_access", "boxed_grads_call")
 _CHECKPOINT_OPTIONS = ("determinism_check", "early_stop", "preserve_rng_state", "use_reentrant")
-_UNCAPTURED = ("context_fn", "debug", "function")
 _waiting = threading.local()  # `apply` can't pass on more arguments than `backward` answers for.
 
 
@@ -72,19 +74,14 @@ def _replay_forward(ctx: Any, *_: Any) -> Any:
     return result
 
 
-def checkpoint(body: Any, inputs: Any, args: Any, options: dict[str, Any]) -> tuple[Any, ...]:
-    return _checkpoint(lambda *_: body(*inputs), *args, **options)  # type: ignore[no-any-return]
-
-
-def _record(
-    trace: Machine, function: Any, args: tuple[Any, ...], traced: Traced, leaves: Sequence[Leaf]
-) -> list[Output]:
-    """`meta["shares"]` tells a back end that a result shares memory with another tensor."""
-    node, reals = record_bodies(trace, function, args, [traced])
-    given = [real_of(trace, part) for part in node.inputs]
-    memories = {TORCH.memory(real) for real in given if isinstance(real, torch.Tensor)}
-    node.meta["shares"] = len(memories.union(map(TORCH.memory, reals))) < len(memories) + len(reals)
-    return results_of(trace, node, reals, leaves)
+def checkpoint(body: Any, inputs: Any, args: Any, options: dict[str, Any], rewinds: bool) -> Any:
+    rewind = TORCH.saved_state(inputs) if rewinds else None
+    try:
+        return _checkpoint(lambda *_: body(*inputs), *args, **options)
+    except failures():
+        if rewind is not None:
+            rewind()
+        raise
 
 
 def _returned(traced: Traced) -> Value:
@@ -126,13 +123,13 @@ def _forward(cls: Any, *args: Any) -> tuple[Any, _Context]:
 
 
 def _lowered(trace: Machine, value: Value) -> Any:
-    """As a node's argument. Only what is immutable can be made anew without anyone noticing."""
+    """The value as a node's argument. It must be immutable, since each call makes a new one."""
     if array_adapter(value) is None:
-        kind = trace.kind(value)
-        if kind is tuple or kind is torch.Size:
+        cls = trace.guard_type(value)
+        if cls is tuple or cls is torch.Size:
             parts = tuple([_lowered(trace, part) for part in tuple_items(trace, value)])
-            return parts if kind is tuple else trace.graph.call_function(kind, (parts,))
-        if not is_value_type(kind):
+            return parts if cls is tuple else trace.graph.call_function(cls, (parts,))
+        if not is_value_type(cls):
             raise refusal("it keeps or returns an object that can change")
     return Lowering(trace, TORCH).lower(value, None)[1]
 
@@ -140,15 +137,16 @@ def _lowered(trace: Machine, value: Value) -> Any:
 def _tensor_nodes(trace: Machine, args: Sequence[Value]) -> tuple[Node | None, ...]:
     """Torch looks only at the arguments that are tensors."""
     for value in args:
-        if array_adapter(value) is not TORCH and issubclass(trace.kind(value), torch.Tensor):
+        is_plain = array_adapter(value) is TORCH and not TORCH.is_subclass(type(value.real))
+        if not is_plain and issubclass(trace.guard_type(value), torch.Tensor):
             raise refusal("an argument is of a subclass of Tensor")
     return tuple([node_of(trace, v) if array_adapter(v) is TORCH else None for v in args])
 
 
 def _replay_class(trace: Machine, cls: Any) -> Any:
     """A function whose results get the `grad_fn` that those of `cls` would."""
-    members = {name: lookup(trace, cls, name) for name in ("_backward_cls", *_CLASS_FLAGS)}
-    found = {name: trace.identify(member) for name, member in members.items() if member}
+    members = {name: lookup(trace, cls, name) for name in (private.BACKWARD_CLASS, *_CLASS_FLAGS)}
+    found = {name: trace.guard_identity(member) for name, member in members.items() if member}
     replay = type(cls.__name__, (Function,), {"forward": staticmethod(_replay_forward)})
     replay.__module__ = "builtins"  # so that a printed graph shows just the name
     for name, real in found.items():
@@ -156,16 +154,17 @@ def _replay_class(trace: Machine, cls: Any) -> Any:
     return replay
 
 
-@rule(vars(Function)["apply"].__func__)
+@rule(private.function_apply)
 def apply(trace: Machine, cls: Value, *args: Value) -> Value | None:
-    if type(trace.identify(cls)) is not type(Function):
+    guard_ambient(trace, TORCH)
+    if type(trace.guard_identity(cls)) is not type(Function) or wrappers.is_transforming():
         return None
     tensors = _tensor_nodes(trace, args)
     with grad_disabled(trace), scratch(trace, args):
         marker = trace.graph.last
         traced = speculate(trace, Constant(_forward), [cls, *args])
         result, ctx = tuple_items(trace, _returned(traced))
-        is_tuple = array_adapter(result) is None and trace.kind(result) is tuple
+        is_tuple = array_adapter(result) is None and trace.guard_type(result) is tuple
         values = list(tuple_items(trace, result)) if is_tuple else [result]
         leaves = [leaf_of(trace, value) for value in values]
         if len({id(value.real) for value in values}) < len(values):
@@ -174,18 +173,14 @@ def apply(trace: Machine, cls: Value, *args: Value) -> Value | None:
         del kept["needs_input_grad"]
         outputs = [_lowered(trace, result), {key: _lowered(trace, kept[key]) for key in kept}]
         nodes = nodes_after(trace, marker)
-        inputs = subgraphs.free_inputs(nodes, outputs)
-        forward = subgraphs.copy_out("forward", inputs, nodes, outputs)
-    parts = _replay_class(trace, cls.real), forward, tuple(inputs), tensors
-    results = _record(trace, apply_function, parts, traced, leaves)
+        inputs = free_inputs(nodes, outputs)
+        forward = region_of("forward", inputs, nodes, outputs)
+    call = apply_function, _replay_class(trace, cls.real), forward, tuple(inputs), tensors
+    results = record_regions(trace, call, [traced], leaves, TORCH)
     return new_tuple(results) if is_tuple else results[0]
 
 
 # checkpoint
-
-
-def _call(function: Any, args: Any, kwargs: Any) -> Any:
-    return function(*args, **kwargs)
 
 
 def _flatten(trace: Machine, value: Value, inside: set[Node], found: list[Output]) -> Any:
@@ -194,22 +189,16 @@ def _flatten(trace: Machine, value: Value, inside: set[Node], found: list[Output
         if value not in found:
             found.append(value)
         return found.index(value)
-    if type(value) is not Made:
+    if type(value) is not Virtual:
         return value
-    if value.kind is not tuple:
+    if value.cls is not tuple:
         raise refusal("it returns a new object that is no tuple")
-    return [_flatten(trace, part, inside, found) for part in listed(trace, value) or ()]
+    return tuple, [_flatten(trace, part, inside, found) for part in listed(trace, value) or ()]
 
 
-def _unflatten(structure: Any, results: Sequence[Value]) -> Value:
-    if type(structure) is list:
-        return sequence_like(tuple, [_unflatten(part, results) for part in structure])
-    return results[structure] if type(structure) is int else structure
-
-
-def _reads_a_passing_variable(trace: Machine, function: Value) -> bool:
+def _reads_a_reassigned_variable(trace: Machine, function: Value) -> bool:
     """Whether it closes over a variable that may have another value by the time of `backward`."""
-    cells = getattr(function.shadow, "cells", ()) if type(function) is Made else ()
+    cells = getattr(function.shadow, "cells", ()) if type(function) is Virtual else ()
     for frame in trace.frame.stack() if cells else ():
         names = {frame.code.names[at] for at in frame.code.cells if frame.slots[at] in cells}
         for one in dis.get_instructions(frame.real) if names else ():
@@ -226,23 +215,27 @@ def checkpointed(trace: Machine, function: Value, /, *args: Value, **kwargs: Val
     options = {
         key: concrete(trace, kwargs.pop(key)) for key in _CHECKPOINT_OPTIONS if key in kwargs
     }
-    if options.get("use_reentrant") is not False or not kwargs.keys().isdisjoint(_UNCAPTURED):
-        return None
-    if _reads_a_passing_variable(trace, function):
-        raise refusal("it reads a variable that is assigned again")
     guard_ambient(trace, TORCH)
+    has_others = not kwargs.keys().isdisjoint(inspect.signature(_checkpoint).parameters)
+    if has_others or options.get("use_reentrant") is not False or wrappers.is_transforming():
+        return None
+    if _reads_a_reassigned_variable(trace, function):
+        raise refusal("it reads a variable that is assigned again")
     tensors = tuple(filter(None, _tensor_nodes(trace, args)))
     call = [function, new_tuple(args), new_dict(trace, kwargs)]
-    with scratch(trace, call):
-        traced = speculate(trace, Constant(_call), call)
+    with scratch(trace, call) as writes:
+        traced = speculate(trace, Constant(call_with), call)
+        writes.forget_restored()
+        rewinds = writes.has_put_back or has_handlers([traced])
         values: list[Output] = []
         structure = _flatten(trace, _returned(traced), set(traced.nodes), values)
         leaves = [leaf_of(trace, value) for value in values]
-        inputs = subgraphs.free_inputs(traced.nodes, ())
-        body = subgraphs.copy_out("body", inputs, traced.nodes, [value.ref for value in values])
-    parts = body, tuple(inputs), tensors, options
-    results = _record(trace, checkpoint, parts, traced, leaves)
+        inputs = free_inputs(traced.nodes)
+        body = region_of("body", inputs, traced.nodes, [value.ref for value in values])
+    draws = any(node.facts.declared.random for node in traced.nodes)
+    lowered = checkpoint, body, tuple(inputs), tensors, options, rewinds and draws
+    results = record_regions(trace, lowered, [traced], leaves, TORCH, rewinds=rewinds)
     for result, value in zip(results, values, strict=True):
         if value.alias is not None:
             result.alias = unknown_identity(trace, result)
-    return _unflatten(structure, results)
+    return unflatten(structure, results)

@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 
-from graphlift.adapters.torch import schemas
-from graphlift.arrays.adapter import Operation
+from graphlift.adapters.torch import private, schemas
+from graphlift.adapters.torch.witness import Witness
+from graphlift.arrays.operations import Operation
 from graphlift.interruptions import failures
 
 # They talk to other processes or to the profiler, or make tensors that aren't dense.
@@ -19,7 +20,7 @@ def describe(
     packet: Any, args: Sequence[Any], kwargs: dict[str, Any], only: str | None
 ) -> Operation | None:
     """A call through `torch.ops`. `only` names the overload, if the caller chose one."""
-    qualified = packet._qualified_op_name
+    qualified = private.qualified_name(packet)
     if qualified.startswith(_REFUSED_LIBRARIES):
         return None
     operation = schemas.describe(qualified, args, kwargs, only)
@@ -28,26 +29,38 @@ def describe(
     verdict, tensors = schemas.verdict_on(qualified, args, kwargs, only)
     assert verdict is not None
     static = operation.static and all(
-        schemas.has_shape_rule(qualified, name)
-        and _has_static_shapes(getattr(packet, name or "default"), args, kwargs)
+        _has_static_shapes(_shape_rule(packet, qualified, name), args, kwargs)
         for name in verdict.overloads
     )
     # Its code is unknown: it may draw random numbers, and take a size from any scalar.
-    return operation._replace(static=static, data=frozenset(tensors), stateful=True)
+    return operation._replace(static=static, data=frozenset(tensors), stateful=True, opaque=True)
 
 
 def _without_data(part: Any) -> Any:
     if isinstance(part, torch.Tensor):
-        return torch.empty_strided(part.shape, part.stride(), dtype=part.dtype, device="meta")
+        layout = part.shape, private.TensorBase.stride(part)
+        return private.FUNCTIONS.empty_strided(*layout, dtype=part.dtype, device="meta")
     return type(part)(map(_without_data, part)) if type(part) in (tuple, list) else part
 
 
-def _has_static_shapes(overload: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+def _shape_rule(packet: Any, qualified: str, name: str) -> Any:
+    """An operator that is made of others is its own rule, unless running it could be noticed."""
+    overload = getattr(packet, name or "default")
+    if schemas.has_shape_rule(qualified, name):
+        return private.meta_kernel(overload)
+    if not schemas.is_composite(qualified, name):
+        return None
+    return lambda *args, **kwargs: Witness(is_trial=True).run(lambda: overload(*args, **kwargs))
+
+
+def _has_static_shapes(rule: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
     """Whether the shape rule gets by on metadata. One that asks for a new size raises here."""
+    if rule is None:
+        return False
     try:
         with torch.device("meta"):
             named = {name: _without_data(part) for name, part in kwargs.items()}
-            overload._op_dk(torch._C.DispatchKey.Meta, *_without_data(tuple(args)), **named)
+            rule(*_without_data(tuple(args)), **named)
     except failures():
         return False
     return True

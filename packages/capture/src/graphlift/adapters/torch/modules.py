@@ -7,31 +7,27 @@ from typing import Any
 import torch
 from torch.nn import Module
 
+from graphlift.adapters.torch import private
+from graphlift.adapters.torch.private import CALL_IMPL, COMPILED_CALL
 from graphlift.adapters.torch.tensors import TORCH
 from graphlift.interp.attributes import get_attribute
 from graphlift.interp.calls import call
-from graphlift.interp.inputs import guard_ambient
 from graphlift.interp.registry import Result, rule
-from graphlift.trace.aliasing import is_none
+from graphlift.recorder.inputs import guard_state
 from graphlift.trace.frames import Frame
+from graphlift.trace.identity import is_none
 from graphlift.trace.mappings import Entries, attributes_of, entries_of
 from graphlift.trace.members import lookup
 from graphlift.trace.trace import Trace
 from graphlift.trace.values import Sourced, Value
 
-_HOOKS = {  # a module's own table, and the one for all modules
-    name: "_global" + name
-    for name in ("_backward_hooks", "_backward_pre_hooks", "_forward_hooks", "_forward_pre_hooks")
-}
-_CALL_IMPL = Module._call_impl
 
-
-@rule(Module.__getattr__)
+@rule(private.module_getattr)
 def registered(trace: Trace, module: Value, name: Value) -> Value | None:
-    attributes, key = attributes_of(trace, module), trace.pin(name)
-    for table in ("_parameters", "_buffers", "_modules"):
+    attributes, key = attributes_of(trace, module), trace.guard_value(name)
+    for table in TORCH.member_tables:
         found = attributes.get(trace, table)
-        if found is None or trace.kind(found) is not dict:
+        if found is None or trace.guard_type(found) is not dict:
             return None
         if (value := entries_of(trace, found).get(trace, key)) is not None:
             return value
@@ -45,15 +41,15 @@ def _is_empty(trace: Trace, table: Value | None) -> bool:
 
 
 def _has_plain_call(trace: Trace, module: Value) -> bool:
-    kind, own = trace.kind(module), attributes_of(trace, module)
-    implementation = lookup(trace, kind, "_call_impl")
-    if implementation is None or trace.identify(implementation) is not _CALL_IMPL:
+    cls, own = trace.guard_type(module), attributes_of(trace, module)
+    implementation = lookup(trace, cls, CALL_IMPL)
+    if implementation is None or trace.guard_identity(implementation) is not private.call_impl:
         return False
-    compiled = own.get(trace, "_compiled_call_impl") or lookup(trace, kind, "_compiled_call_impl")
-    if compiled is None or not is_none(trace, compiled) or own.get(trace, "_call_impl"):
+    compiled = own.get(trace, COMPILED_CALL) or lookup(trace, cls, COMPILED_CALL)
+    if compiled is None or not is_none(trace, compiled) or own.get(trace, CALL_IMPL):
         return False
-    shared = entries_of(trace, trace.fixed(vars(torch.nn.modules.module)))
-    for name, shared_name in _HOOKS.items():
+    shared = entries_of(trace, trace.embed(vars(torch.nn.modules.module)))
+    for name, shared_name in private.HOOKS.items():
         if not _is_empty(trace, own.get(trace, name)):
             return False
         table: Any = shared.get(trace, shared_name)
@@ -64,30 +60,30 @@ def _has_plain_call(trace: Trace, module: Value) -> bool:
     return True
 
 
-@rule(Module.__call__, keywords=True)
+@rule(private.module_call, keywords=True)
 def call_module(trace: Trace, module: Value, /, *args: Value, **kwargs: Value) -> Result | None:
     if not _has_plain_call(trace, module):
         return None
-    guard_ambient(trace, TORCH)
+    guard_state(trace, TORCH)
     forward = get_attribute(trace, module, "forward")
     if isinstance(forward, Frame):
         return None
     result = call(trace, forward, args, kwargs)
     if isinstance(result, Frame) and type(module) is Sourced:
-        result.scope = _path(trace, module.real)
+        result.scope = trace.state(_Paths).of(module.real)
     return result
 
 
-def _path(trace: Trace, module: Any) -> str:
-    """The module's path from the outermost module that the trace has called."""
-    paths: dict[int, str] = trace.notes.setdefault(_path, {})
-    path = paths.setdefault(id(module), "")
-    waiting = [] if id(module) in trace.notes.setdefault(call_module, set()) else [module]
-    while waiting:
-        parent = waiting.pop()
-        trace.notes[call_module].add(id(parent))
-        for name, child in vars(parent).get("_modules", {}).items():
-            if isinstance(child, Module) and id(child) not in paths:
-                paths[id(child)] = f"{paths[id(parent)]}.{name}".lstrip(".")
-                waiting.append(child)
-    return path
+class _Paths(dict[int, str]):
+    """By id, each module's path from the outermost module that the trace has called."""
+
+    def of(self, module: Module) -> str:
+        waiting = [] if id(module) in self else [module]
+        self.setdefault(id(module), "")
+        while waiting:
+            parent = waiting.pop()
+            for name, child in vars(parent).get(private.SUBMODULES, {}).items():
+                if isinstance(child, Module) and id(child) not in self:
+                    self[id(child)] = f"{self[id(parent)]}.{name}".lstrip(".")
+                    waiting.append(child)
+        return self[id(module)]

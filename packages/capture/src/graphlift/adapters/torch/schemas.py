@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from graphlift.arrays.adapter import Operation
+from graphlift.adapters.torch import private
+from graphlift.arrays.operations import Operation
 
-_C: Any = torch._C
 _Tag = torch.Tag
 # Operators whose shapes depend on data, and whose tags don't say so: most are made of other
 # operators. "name.overload" is one overload, and "name." the one that has no name.
@@ -24,11 +24,12 @@ _STATIC_FAMILIES = ("_foreach_", "_fused_", "_weight_norm", "_shape_as_tensor", 
 _REFUSED = frozenset(
     "backward _backward retain_grad requires_grad_ set_data record_stream pin_memory _pin_memory "
     "is_pinned is_set_to storage_offset is_leaf output_nr _version retains_grad data is_inference "
-    "_make_dual _unpack_dual _fw_primal _lazy_clone _resize_output_ from_file".split()
+    "_make_dual _unpack_dual _fw_primal _lazy_clone _resize_output_ from_file addbmm_".split()
 )
 # What these make isn't a dense tensor, so a graph can't go on with it.
 _OTHER_LAYOUTS = ("sparse", "nested", "quantize", "mkldnn", "jagged", "zerotensor")
 _SIZED_BY_SCALARS = frozenset({"arange", "range"})
+_RANKED_BY_DATA = frozenset({"aten::linalg_lstsq"})  # Its residuals may be an empty vector.
 _RUNNING = ("running_mean", "running_var")  # written, though no schema says so
 _SWITCHES = ("train", "training", "use_input_stats", "dropout_p", "dropout")
 
@@ -50,6 +51,7 @@ class _Overload(NamedTuple):
     required: int
     types: dict[Place, str]  # of each argument, by position and by name
     written: tuple[Place, ...]
+    buffers: tuple[Place, ...]
     running: tuple[Place, ...]
     switches: tuple[_Switch, ...]
     fixed_count: bool
@@ -59,6 +61,7 @@ class _Verdict(NamedTuple):
     static: bool
     data: frozenset[Place]
     written: frozenset[Place]
+    buffers: frozenset[Place]  # those of the written that take a result, and its shape
     running: frozenset[Place]
     random: bool
     switches: tuple[_Switch, ...]
@@ -71,8 +74,8 @@ def overloads(qualified: str) -> tuple[_Overload, ...]:
     """Those that the dispatcher knows. The others belong to TorchScript."""
     return tuple(
         _read(schema)
-        for schema in _C._jit_get_schemas_for_operator(qualified)
-        if _C._dispatch_has_kernel(full_name(qualified, schema.overload_name))
+        for schema in (private.schemas_of(qualified) if private.HAS_SCHEMAS else ())
+        if private.has_kernel(full_name(qualified, schema.overload_name))
         and any("Tensor" in str(part.type) for part in (*schema.arguments, *schema.returns))
     )
 
@@ -100,11 +103,12 @@ def _read(schema: Any) -> _Overload:
     positional = [part for part in schema.arguments if not part.kwarg_only]
     return _Overload(
         schema.overload_name,
-        frozenset(_C._get_operation_overload(schema.name, schema.overload_name)[2]),
+        frozenset(private.operation_of(schema.name, schema.overload_name)[2]),
         len(positional),
         sum(not part.has_default_value() for part in positional),
         types,
         tuple(written),
+        tuple(part.name for part in schema.arguments if part.kwarg_only and part.name in written),
         tuple(running),
         tuple(switches),
         not any("List" in str(part.type) for part in schema.returns),
@@ -113,7 +117,13 @@ def _read(schema: Any) -> _Overload:
 
 def has_shape_rule(qualified: str, overload: str) -> bool:
     name = full_name(qualified, overload)
-    return bool(_C._dispatch_has_kernel_for_dispatch_key(name, "Meta"))
+    return bool(private.has_kernel_for(name, "Meta"))
+
+
+def is_composite(qualified: str, overload: str) -> bool:
+    """Whether it is written with other operators, and has no kernel of its own."""
+    has_kernel = functools.partial(private.has_kernel_for, full_name(qualified, overload))
+    return has_kernel("CompositeImplicitAutograd") and not any(map(has_kernel, ("CPU", "CUDA")))
 
 
 def _is_static(qualified: str, overload: _Overload) -> bool:
@@ -158,6 +168,7 @@ def judge(
         all(_is_static(qualified, one) for one in chosen),
         frozenset({*data, "out"}),
         frozenset({"out", *[at for one in chosen for at in one.written]}),
+        frozenset({"out", *[at for one in chosen for at in one.buffers]}),
         frozenset(at for one in chosen for at in one.running),
         any(_Tag.nondeterministic_seeded in one.tags for one in chosen),
         switches.pop() if len(switches) == 1 else (),
@@ -168,10 +179,10 @@ def judge(
 
 def _is_data(overload: _Overload, at: Place) -> bool:
     """Whether the argument's value only flows into the result's elements."""
-    kind = overload.types.get(at, "")
-    if kind in ("float", "Optional[float]"):  # At zero, a probability can change more than that.
+    cls = overload.types.get(at, "")
+    if cls in ("float", "Optional[float]"):  # At zero, a probability can change more than that.
         return not overload.switches
-    return "Tensor" in kind or "number" in kind
+    return "Tensor" in cls or "number" in cls
 
 
 def _needs_out(overload: _Overload, tensors: tuple[Place, ...]) -> bool:
@@ -215,8 +226,11 @@ def describe(
     verdict, tensors = verdict_on(qualified, args, kwargs, only)
     if verdict is None or kwargs.get("layout") not in (None, torch.strided):
         return None
-    if "out" in tensors and not (verdict.static and all(out.numel() for out in tensors["out"])):
-        return None  # It would resize `out`.
+    buffers = [one for at in verdict.buffers.intersection(tensors) for one in tensors[at]]
+    if buffers and not (verdict.static and all(map(private.TensorBase.numel, buffers))):
+        return None  # It would resize them.
+    if qualified == "aten::bincount" and len(tensors) > 1:
+        return None  # With weights, the dtype depends on whether there are any elements.
     is_on = True
     for position, name, default in verdict.switches:
         setting = args[position] if position < len(args) else kwargs.get(name, default)
@@ -227,5 +241,7 @@ def describe(
         data=verdict.data,
         writes=tuple([one for at, found in tensors.items() if at in written for one in found]),
         stateful=verdict.random and is_on,
+        typed=qualified not in _RANKED_BY_DATA,
         fixed_count=verdict.fixed_count,
+        resizes=tuple(buffers),
     )

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from graphlift.arrays.operations import leaves
 from graphlift.arrays.shapes.table import (
     Operand,
     Shape,
     Size,
     Sizes,
-    is_sequence,
     replaced,
     shape_of,
     shape_rule,
@@ -32,16 +32,11 @@ def _clamped(sizes: Sizes, size: Size, bound: Size) -> Size:
     return sizes.least(bound, size)
 
 
-def _has_truths(part: Any) -> bool:
-    if is_sequence(part):
-        return any(map(_has_truths, part))
-    return type(part) is bool or (isinstance(part, Operand) and part.is_mask)
-
-
-def _indexed(sizes: Sizes, shape: Shape, index: Any, ints_are_arrays: bool) -> Shape:
-    """NumPy counts an int among the index arrays when it places their axes; torch doesn't."""
-    parts = list(index) if type(index) is tuple else [index]
-    if _has_truths(parts):
+@shape_rule("slice index")
+def indexed(sizes: Sizes, x: Operand, index: Any, ints_broadcast: bool = False) -> Shape:
+    """`ints_broadcast`: an int counts among the index arrays when their axes are placed."""
+    shape, parts = x.shape, list(index)
+    if any(type(part) is bool or getattr(part, "is_mask", False) for part in leaves(parts)):
         raise NotImplementedError
     used = sum(part is not None and part is not ... for part in parts)
     if not any(part is ... for part in parts):
@@ -59,56 +54,42 @@ def _indexed(sizes: Sizes, shape: Shape, index: Any, ints_are_arrays: bool) -> S
             result.append(slice_length(sizes, next(axes), part))
         else:
             next(axes)
-            if ints_are_arrays or shape_of(part):
+            if ints_broadcast or shape_of(part):
                 arrays.append(shape_of(part))
                 places.append((len(result), position))
             continue
-        position += ints_are_arrays or part is not ... or len(shape) > used
+        position += ints_broadcast or part is not ... or len(shape) > used
     at = places[0][0] if len(set(places)) == 1 else 0
     return (*result[:at], *sizes.broadcast(arrays), *result[at:])
 
 
-@shape_rule("getitem")
-def get_item(sizes: Sizes, array: Operand, index: Any) -> Shape:
-    return _indexed(sizes, array.shape, index, ints_are_arrays=True)
-
-
-@shape_rule("getitem", "torch")
-def torch_get_item(sizes: Sizes, array: Operand, index: Any) -> Shape:
-    if type(index) is list and any(not hasattr(part, "__index__") for part in index):
-        raise NotImplementedError  # Such a list may be read as a tuple.
-    return _indexed(sizes, array.shape, index, ints_are_arrays=False)
-
-
 @shape_rule("take")
-def take(sizes: Sizes, array: Any, indices: Any, /, axis: Any = None, **kwargs: Any) -> Shape:
+def take(sizes: Sizes, x: Any, indices: Any, axis: Size) -> Shape:
     if axis is None:
         return shape_of(indices)
-    return replaced(shape_of(array), sizes.axis(axis, len(shape_of(array))), *shape_of(indices))
+    return replaced(shape_of(x), sizes.axis(axis, len(shape_of(x))), *shape_of(indices))
 
 
-@shape_rule("gather", "torch")
-def gather(sizes: Sizes, array: Operand, /, dim: Size, index: Operand, **kwargs: Any) -> Shape:
-    return index.shape
+@shape_rule("gather")
+def gather(sizes: Sizes, indices: Operand, **_: Any) -> Shape:
+    return indices.shape
 
 
-@shape_rule("index_select", "torch")
-def index_select(sizes: Sizes, array: Operand, /, dim: Size, index: Operand) -> Shape:
-    return replaced(array.shape, sizes.axis(dim, len(array.shape)), sizes.product(index.shape))
+@shape_rule("index_select")
+def index_select(sizes: Sizes, x: Operand, indices: Operand, axis: Size) -> Shape:
+    return narrow(sizes, x, axis, 0, sizes.product(indices.shape))
 
 
-@shape_rule("select", "torch")
-def select(sizes: Sizes, array: Operand, /, dim: Size, index: Any) -> Shape:
-    return replaced(array.shape, sizes.axis(dim, len(array.shape)))
+@shape_rule("select")
+def select(sizes: Sizes, x: Operand, axis: Size, position: Any) -> Shape:
+    return replaced(x.shape, sizes.axis(axis, len(x.shape)))
 
 
-@shape_rule("narrow", "torch")
-def narrow(sizes: Sizes, array: Operand, /, dim: Size, start: Any, length: Size) -> Shape:
-    return replaced(array.shape, sizes.axis(dim, len(array.shape)), length)
+@shape_rule("narrow")
+def narrow(sizes: Sizes, x: Operand, axis: Size, start: Any, length: Size) -> Shape:
+    return replaced(x.shape, sizes.axis(axis, len(x.shape)), length)
 
 
-@shape_rule("embedding", "torch")
-def embedding(
-    sizes: Sizes, weight: Operand, indices: Operand, /, *args: Any, **kwargs: Any
-) -> Shape:
+@shape_rule("embedding")
+def embedding(sizes: Sizes, weight: Operand, indices: Operand) -> Shape:
     return (*indices.shape, *weight.shape[1:])

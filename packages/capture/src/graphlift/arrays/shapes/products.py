@@ -4,51 +4,55 @@ from __future__ import annotations
 
 from typing import Any
 
-from graphlift.arrays.shapes.table import (
-    Operand,
-    Shape,
-    Size,
-    Sizes,
-    is_sequence,
-    shape_of,
-    shape_rule,
-)
+from graphlift.arrays.shapes.table import Operand, Shape, Sizes, is_sequence, shape_of, shape_rule
 
 
-@shape_rule("matmul __matmul__ mm bmm mv")
-def matmul(sizes: Sizes, left: Any, right: Any, /) -> Shape:
-    ours, theirs = shape_of(left), shape_of(right)
-    columns = theirs[-1:] if len(theirs) > 1 else ()
-    return (*sizes.broadcast([ours[:-2], theirs[:-2]]), *ours[-2:-1], *columns)
+@shape_rule("matmul")
+def matmul(sizes: Sizes, x: Any, y: Any) -> Shape:
+    left, right = shape_of(x), shape_of(y)
+    columns = right[-1:] if len(right) > 1 else ()
+    return (*sizes.broadcast([left[:-2], right[:-2]]), *left[-2:-1], *columns)
 
 
 @shape_rule("dot")
-def dot(sizes: Sizes, left: Any, right: Any, /) -> Shape:
-    ours, theirs = shape_of(left), shape_of(right)
-    if not ours or not theirs:
-        return ours or theirs
-    return (*ours[:-1], *theirs[:-2], *(theirs[-1:] if len(theirs) > 1 else ()))
+def dot(sizes: Sizes, x: Any, y: Any) -> Shape:
+    left, right = shape_of(x), shape_of(y)
+    if not left or not right:
+        return left or right
+    return (*left[:-1], *right[:-2], *(right[-1:] if len(right) > 1 else ()))
 
 
 @shape_rule("outer")
-def outer(sizes: Sizes, left: Any, right: Any, /) -> Shape:
-    return sizes.product(shape_of(left)), sizes.product(shape_of(right))
+def outer(sizes: Sizes, x: Any, y: Any) -> Shape:
+    return sizes.product(shape_of(x)), sizes.product(shape_of(y))
 
 
-@shape_rule("linear", "torch")
-def linear(sizes: Sizes, array: Operand, weight: Operand, bias: Any = None) -> Shape:
-    return (*array.shape[:-1], *weight.shape[:-1])
+@shape_rule("map_pairs")
+def pairs(sizes: Sizes, x: Any, y: Any) -> Shape:
+    return shape_of(x) + shape_of(y)
 
 
-@shape_rule("addmm baddbmm", "torch")
-def add_product(sizes: Sizes, _: Operand, left: Operand, right: Operand, **kwargs: Any) -> Shape:
-    return (*left.shape[:-1], right.shape[-1])
+@shape_rule("cross")
+def cross(sizes: Sizes, x: Any, y: Any) -> Shape:
+    """The product of two vectors in a plane is one number."""
+    left, right = shape_of(x), shape_of(y)
+    is_plane = sizes.equal(left[-1], 2) and sizes.equal(right[-1], 2)
+    return (*sizes.broadcast([left[:-1], right[:-1]]), *(() if is_plane else (3,)))
+
+
+@shape_rule("linear")
+def linear(sizes: Sizes, x: Operand, weight: Operand, bias: Any) -> Shape:
+    return (*x.shape[:-1], *weight.shape[:-1])
+
+
+@shape_rule("addmm")
+def add_product(sizes: Sizes, z: Operand, x: Operand, y: Operand) -> Shape:
+    return (*x.shape[:-1], y.shape[-1])
 
 
 @shape_rule("einsum")
-def einsum(sizes: Sizes, equation: str, *operands: Any, **kwargs: Any) -> Shape:
-    if len(operands) == 1 and is_sequence(operands[0]) and isinstance(operands[0][0], Operand):
-        operands = tuple(operands[0])
+def einsum(sizes: Sizes, equation: str, arrays: Any) -> Shape:
+    operands = arrays if is_sequence(arrays) else [arrays]
     inputs, arrow, output = equation.replace(" ", "").replace("...", ".").partition("->")
     seen: dict[str, list[Shape]] = {".": []}
     for letters, operand in zip(inputs.split(","), operands, strict=True):
@@ -62,20 +66,16 @@ def einsum(sizes: Sizes, equation: str, *operands: Any, **kwargs: Any) -> Shape:
     return tuple(size for letter in output for size in sizes.broadcast(seen[letter]))
 
 
-@shape_rule("scaled_dot_product_attention", "torch")
-def attention(
-    sizes: Sizes, query: Operand, key: Operand, value: Operand, *args: Any, **kwargs: Any
-) -> Shape:
-    kept = 3 if kwargs.get("enable_gqa") else 2  # Grouped heads don't broadcast.
+@shape_rule("attention")
+def attention(sizes: Sizes, query: Operand, key: Operand, value: Operand, enable_gqa: Any) -> Shape:
+    kept = 3 if enable_gqa else 2  # Grouped heads don't broadcast.
     batch = sizes.broadcast([part.shape[:-kept] for part in (query, key, value)])
     return (*batch, *query.shape[-kept:-1], value.shape[-1])
 
 
-@shape_rule("lstm gru rnn_tanh rnn_relu", "torch")
+@shape_rule("recurrent")
 def recurrent(
-    sizes: Sizes, array: Operand, state: Any, weights: list[Any], *options: Any
+    sizes: Sizes, x: Operand, state: Any, weights: Any, bidirectional: bool
 ) -> list[Shape]:
-    _, _, _, _, bidirectional, _ = options
     states = [part.shape for part in (state if is_sequence(state) else [state])]
-    width: Size = sizes.product((states[0][-1], 2 if bidirectional else 1))
-    return [(*array.shape[:2], width), *states]
+    return [(*x.shape[:2], sizes.product((states[0][-1], 2 if bidirectional else 1))), *states]

@@ -4,40 +4,32 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from graphlift.graph import ArraySpec
+from graphlift.ir import ArraySpec
+from graphlift.ir.prims import PRIMS, Trait
 
 Size = Any  # an int, or a sympy expression
 Shape = tuple[Size, ...]
 ShapeRule = Callable[..., "Shape | list[Shape]"]
 R = TypeVar("R", bound=ShapeRule)
 
-RULES: dict[tuple[str | None, str], ShapeRule] = {}
-# For a library, tests that find a rule for an operation that has none by name.
-FINDERS: dict[str, Callable[[Any, str], ShapeRule | None]] = {}
+RULES: dict[str, ShapeRule] = {}  # by prim
 
 
-def shape_rule(names: str, library: str | None = None) -> Callable[[R], R]:
-    """Register a rule by operations' names. Unless a library has its own, NumPy's meaning holds."""
-
+def shape_rule(prims: str) -> Callable[[R], R]:
     def register(rule: R) -> R:
-        RULES.update({(library, name): rule for name in names.split()})
+        for name in prims.split():
+            assert name in PRIMS and name not in RULES, name
+            RULES[name] = rule
         return rule
 
     return register
 
 
-def rule_for(library: str, target: Any) -> ShapeRule | None:
-    name = target if type(target) is str else getattr(target, "__name__", "")
-    name = name.partition(".")[0]
-    rule = RULES.get((library, name)) or RULES.get((None, name))
-    if rule is None and library in FINDERS:
-        rule = FINDERS[library](target, name)
-    if rule is None and hasattr(target, "nin") and getattr(target, "signature", 0) is None:
-        rule = RULES[None, "add"]  # a ufunc
-    return rule
+def prims_with(trait: Trait) -> str:
+    return " ".join(name for name, definition in PRIMS.items() if trait in definition.traits)
 
 
 class Operand:
@@ -132,11 +124,6 @@ def shape_of(argument: Any) -> Shape:
     if is_sequence(argument):
         return (len(argument), *(shape_of(argument[0]) if argument else ()))
     return ()
-
-
-def size_arguments(parts: Sequence[Any]) -> Shape:
-    """Sizes that are given either one by one or as one sequence."""
-    return tuple(parts[0] if len(parts) == 1 and is_sequence(parts[0]) else parts)
 
 
 def replaced(shape: Shape, axis: int, *sizes: Size) -> Shape:

@@ -1,116 +1,185 @@
-"""The elementwise operations that a kernel computes at least as fast as NumPy, as Numba source.
+"""The elementwise operations that a kernel computes, as LLVM IR on scalars or vectors.
 
-NumPy's exp, log, tanh and their like are vectorised and Numba's are not, so they aren't here.
-In a kernel a bool is a uint8, 0 or 1, and ints wrap because they are computed as uint64.
+A bool is one bit. A complex number is two floats, and `lowering.py` takes it apart, as it does
+powers. Nothing here is regrouped or contracted, so arithmetic rounds as NumPy's does.
 """
 
 from __future__ import annotations
 
+import functools
+import math
+import operator
+from collections.abc import Callable
 from typing import Any
 
-from graphlift.backends.calls import Elementwise
+import numpy as np
+from llvmlite import ir
 
-_COMPARISONS = {
-    "less": "{0} < {1}",
-    "less_equal": "{0} <= {1}",
-    "greater": "{0} > {1}",
-    "greater_equal": "{0} >= {1}",
-    "equal": "{0} == {1}",
-    "not_equal": "{0} != {1}",
-    "logical_and": "({0} != 0) & ({1} != 0)",
-    "logical_or": "({0} != 0) | ({1} != 0)",
-    "logical_xor": "({0} != 0) ^ ({1} != 0)",
-    "logical_not": "{0} == 0",
-}
-_ANY = {"cast": "{0}", "positive": "{0}", "where": "pick({0} != 0, {1}, {2})"}
-_ORDERED = {
-    **_ANY,
-    **_COMPARISONS,
-    "maximum": "larger({0}, {1})",
-    "minimum": "smaller({0}, {1})",
-    "clip": "smaller(larger({0}, {1}), {2})",
-}
-_BITS = {"bitwise_and": "{0} & {1}", "bitwise_or": "{0} | {1}", "bitwise_xor": "{0} ^ {1}"}
-_RING = {
-    "add": "{0} + {1}",
-    "subtract": "{0} - {1}",
-    "multiply": "{0} * {1}",
-    "negative": "-{0}",
-    "square": "{0} * {0}",
-}
-_INTEGER = {
-    **_ORDERED,
-    **_BITS,
-    **{name: text.format("uint64({0})", "uint64({1})") for name, text in _RING.items()},
-    "invert": "~{0}",
-    "absolute": "pick({0} < 0, -uint64({0}), uint64({0}))",
-}
-_BY_KIND = {
-    "b": {**_ORDERED, **_BITS, "add": "{0} | {1}", "multiply": "{0} & {1}", "invert": "{0} == 0"},
-    "i": _INTEGER,
-    "u": _INTEGER,
-    "f": {
-        **_ORDERED,
-        **_RING,
-        "divide": "{0} / {1}",
-        "reciprocal": "{one} / {0}",
-        "absolute": "abs({0})",
-        "fabs": "abs({0})",
-        "sqrt": "np.sqrt({0})",
-        "floor": "np.floor({0})",
-        "ceil": "np.ceil({0})",
-        "isnan": "{0} != {0}",
-        "isinf": "abs({0}) == np.inf",
-        "isfinite": "abs({0}) < np.inf",
-    },
-    "c": {
-        **_ANY,
-        **_RING,
-        "conjugate": "{0}.conjugate()",
-        "absolute": "magnitude(float64({0}.real), float64({0}.imag))",
-    },
-}
+from graphlift.backends.numba import elementary, machine
+from graphlift.backends.numba.numbers import BIT, DOUBLE, SINGLE, Number
+
+Table = dict[str, Callable[..., Number]]
 _HIGHEST_POWER = 12
 
 
-def type_name(dtype: Any) -> str:
-    return "uint8" if dtype.kind == "b" else f"{dtype.name}"
+def register_type(dtype: Any) -> ir.Type:
+    if dtype.kind == "f":
+        return SINGLE.real if dtype.itemsize == 4 else DOUBLE.real
+    return BIT if dtype.kind == "b" else ir.IntType(8 * dtype.itemsize)
 
 
-def cast(text: str, source: Any, target: Any) -> str:
-    if source == target:
-        return text
-    return f"uint8({text} != 0)" if target.kind == "b" else f"{type_name(target)}({text})"
+def cast(x: Number, source: Any, target: Any) -> Number:
+    kind, is_wider = register_type(target), source.itemsize <= target.itemsize
+    if target.kind == "b":
+        return x.differs(0)
+    if source.kind == "f":
+        return x.convert("fpext" if is_wider else "fptrunc", kind)
+    if target.kind == "f":
+        return x.convert("sitofp" if source.kind == "i" else "uitofp", kind)
+    return x.convert("trunc" if not is_wider else "sext" if source.kind == "i" else "zext", kind)
 
 
-def template(call: Elementwise) -> str | None:
-    """The operation, with {0}, {1} and {2} for its operands."""
-    dtype = call.dtypes[-1]
-    if call.name == "power":
-        text = _power(call.operands[1], dtype.kind)
-    else:
-        text = _BY_KIND[dtype.kind].get(call.name)
-    if text is None:
-        return None
-    return f"{type_name(call.dtype)}({text.replace('{one}', f'{type_name(dtype)}(1)')})"
+def _ordered(less: Callable[[Number, Number], Number]) -> Table:
+    return {
+        "less": less,
+        "greater": lambda x, y: less(y, x),
+        "less_equal": lambda x, y: ~less(y, x),
+        "greater_equal": lambda x, y: ~less(x, y),
+        "maximum": lambda x, y: x.where(less(x, y), y),
+        "minimum": lambda x, y: x.where(less(y, x), y),
+        "clip": lambda x, low, high: (y := x.where(less(x, low), low)).where(less(high, y), high),
+    }
 
 
-def _power(exponent: Any, kind: str) -> str | None:
-    """Small whole and half powers, by multiplication."""
+def _at_least(x: Number, y: Number) -> Number:
+    """As NumPy's `maximum`, which gives NaN if either is, and the second of two zeros."""
+    return y.where(x > y, x).where(x.differs(x), x)
+
+
+def _at_most(x: Number, y: Number) -> Number:
+    return y.where(x < y, x).where(x.differs(x), x)
+
+
+def _hypot(x: Number, y: Number) -> Number:
+    """The root of the sum of squares, scaled by a power of two if that sum is out of range."""
+    reach, total = 2.0 ** (x.format.bias - 30), x.times_plus(x, y * y)
+
+    def scaled() -> list[Number]:
+        factor = 2.0 ** (x.format.bias * 3 // 4)
+        scale = x.like(factor).where(total > 1, 1 / factor)
+        a, b = x * scale, y * scale
+        is_infinite = abs(x).equals(math.inf) | abs(y).equals(math.inf)
+        return [(a.times_plus(a, b * b).call("sqrt") / scale).where(is_infinite, math.inf)]
+
+    is_tiny = (total < 1 / reach) & (x.differs(0) | y.differs(0))
+    return (is_tiny | ~(total < reach)).seldom(scaled, [total.call("sqrt")])[0]
+
+
+def _elementary(name: str, x: Number) -> Number:
+    return Number(x.builder, elementary.FUNCTIONS[name](x.builder, x.value))
+
+
+def _times_ratio(numerator: float, denominator: float, x: Number) -> Number:
+    """NumPy works out the ratio in the type of `x`."""
+    kind = np.float32 if x.format is SINGLE else np.float64
+    return x * float(kind(numerator) / kind(denominator))
+
+
+_ANY: Table = {
+    "positive": lambda x: x,
+    "where": lambda condition, x, y: y.where(condition, x),
+    "equal": Number.equals,
+    "not_equal": Number.differs,
+    "logical_and": lambda x, y: x.differs(0) & y.differs(0),
+    "logical_or": lambda x, y: x.differs(0) | y.differs(0),
+    "logical_xor": lambda x, y: x.differs(0) ^ y.differs(0),
+    "logical_not": lambda x: x.equals(0),
+}
+_BITS: Table = {
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
+    "invert": operator.invert,
+}
+_RING: Table = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "negative": operator.neg,
+    "square": lambda x: x * x,
+}
+_INTEGER: Table = {
+    **_ANY,
+    **_BITS,
+    **_RING,
+    "left_shift": lambda x, y: x.like(0).where(y < x.element.width, x << y),
+}
+_FLOAT: Table = {
+    **_ANY,
+    **_RING,
+    **{name: functools.partial(_elementary, name) for name in elementary.FUNCTIONS},
+    **{
+        name: operator.methodcaller("call", name)
+        for name in ("sqrt", "fabs", "floor", "ceil", "rint", "trunc")
+    },
+    **dict.fromkeys(("deg2rad", "radians"), functools.partial(_times_ratio, math.pi, 180)),
+    **dict.fromkeys(("rad2deg", "degrees"), functools.partial(_times_ratio, 180, math.pi)),
+    "less": operator.lt,
+    "greater": operator.gt,
+    "less_equal": operator.le,
+    "greater_equal": lambda x, y: y <= x,
+    "maximum": _at_least,
+    "minimum": _at_most,
+    "clip": lambda x, low, high: _at_most(high, _at_least(low, x)),
+    "divide": operator.truediv,
+    "reciprocal": lambda x: 1 / x,
+    "absolute": abs,
+    "sign": lambda x: x.where(x > 0, 1).where(x < 0, -1).where(x.equals(0), 0),
+    "copysign": lambda x, y: x.call("copysign", y),
+    "hypot": _hypot,
+    "multiply_add": Number.times_plus,
+    "isnan": lambda x: x.differs(x),
+    "isinf": lambda x: abs(x).equals(math.inf),
+    "isfinite": lambda x: abs(x) < math.inf,
+}
+_BOOLEAN: Table = {
+    **_ANY,
+    **_BITS,
+    **_ordered(operator.lt),
+    "add": operator.or_,
+    "multiply": operator.and_,
+}
+_UNSIGNED: Table = {
+    **_INTEGER,
+    **_ordered(operator.lt),
+    "absolute": lambda x: x,
+    "right_shift": lambda x, y: x.like(0).where(y < x.element.width, x >> y),
+}
+_SIGNED: Table = {
+    **_INTEGER,
+    **_ordered(Number.signed_less),
+    "absolute": lambda x: x.where(x.signed_less(0), -x),
+    "right_shift": lambda x, y: x.signed_shift(y.call("umin", x.element.width - 1)),
+}
+# By the kind of the last operand
+OPERATIONS = {"b": _BOOLEAN, "u": _UNSIGNED, "i": _SIGNED, "f": _FLOAT}
+_COMPLEX = frozenset(
+    "positive where add subtract multiply negative square conjugate absolute".split()
+)
+
+
+def is_known(name: str, kind: str, exponent: Any = None) -> bool:
+    if name == "power":
+        return _is_small_power(exponent, kind)
+    if name in ("sin", "cos") and not machine.host().fuses_products:
+        return False
+    return name == "cast" or name in (_COMPLEX if kind == "c" else OPERATIONS[kind])
+
+
+def _is_small_power(exponent: Any, kind: str) -> bool:
+    """Small whole and half powers become products."""
     if type(exponent) not in (int, float) or not 0 < abs(exponent) <= _HIGHEST_POWER:
-        return None
-    whole, rest = divmod(abs(exponent), 1)
-    if kind != "f":
-        if exponent != 2 and (kind == "c" or exponent < 0 or rest):
-            return None
-        return " * ".join(["{0}" if kind == "c" else "uint64({0})"] * int(whole))
-    if rest not in (0, 0.5) or exponent == -0.5:
-        return None
-    if exponent in (2, 0.5, -1):  # NumPy has these shortcuts too.
-        return {2: "{0} * {0}", 0.5: "np.sqrt({0})", -1: "{one} / {0}"}[exponent]
-    factors = ["float64({0})"] * int(whole)
-    if rest:  # A half power of -0.0 or -inf is that of its magnitude.
-        base = "pick({0} == -np.inf, np.inf, float64({0}) + 0.0)"
-        factors = [base] * int(whole) + [f"np.sqrt({base})"]
-    product = " * ".join(factors)
-    return product if exponent > 0 else f"1.0 / ({product})"
+        return False
+    if kind == "f":
+        return bool(exponent % 0.5 == 0 and exponent != -0.5)
+    return bool(exponent == 2 or (kind in "iu" and exponent > 0 and exponent % 1 == 0))

@@ -1,40 +1,98 @@
-"""Running a kernel's outermost loop in parts, on threads. Kernels release the GIL."""
+"""Running a kernel's outermost loop in parts, on threads. Kernels release the GIL.
+
+The workers are unknown to `threading`. A program that counts its threads finds no more than in
+plain Python, and capture goes on treating it as having one.
+"""
 
 from __future__ import annotations
 
+import _thread
+import contextlib
 import functools
+import itertools
 import os
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+import queue
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from numba import config
 
-SMALLEST = 400_000  # elements; below that, waking a thread costs more than it saves
+Lock = _thread.LockType
 
 
-@functools.cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(config.NUMBA_NUM_THREADS - 1, thread_name_prefix="graphlift")
+class _Pool:
+    def __init__(self) -> None:
+        self.tasks: queue.SimpleQueue[tuple[Iterator[None], Lock] | None] = queue.SimpleQueue()
+        self.workers: list[Lock] = []  # each held for as long as its thread lives
+
+    def grow(self, size: int) -> int:
+        """How many of this many workers there are. The system may refuse to start them."""
+        with contextlib.suppress(RuntimeError):
+            while len(self.workers) < size:
+                (alive := _thread.allocate_lock()).acquire()
+                _thread.start_new_thread(self._serve, (alive,))
+                self.workers.append(alive)
+        return min(len(self.workers), size)
+
+    def _serve(self, alive: Lock) -> None:
+        try:
+            for calls, busy in iter(self.tasks.get, None):
+                with busy:
+                    list(calls)
+            self.tasks.put(None)  # for the next worker
+        finally:
+            alive.release()
+
+
+_pool = functools.cache(_Pool)
+
+
+def _retire() -> None:
+    """Python warns of a fork in a process that has several threads."""
+    pool = _pool()
+    _pool.cache_clear()
+    pool.tasks.put(None)
+    _wait(pool.workers)
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)  # A child has none of the threads.
+    os.register_at_fork(before=_retire, after_in_child=_pool.cache_clear)
 
 
-def run(kernel: Callable[..., int], *args: Any) -> int:
-    """Every part makes the same checks, so they all return the same status."""
-    parts = config.NUMBA_NUM_THREADS
-    futures: dict[int, Future[int]] = {}
+def count(shares: int) -> int:
+    """The parts into which to cut work that would be worth this many threads."""
+    return max(1, min(shares, int(config.NUMBA_NUM_THREADS)))
+
+
+def run(kernel: Callable[..., int], parts: int, *args: Any) -> int:
+    """Whichever thread is free takes the next part, so none waits for a worker to wake.
+
+    Every part makes the same checks, so they all give the same status.
+    """
+    statuses: list[int] = []
+    calls = itertools.starmap(kernel, [(part, parts, *args) for part in range(parts)])
+    noted = map(statuses.append, calls)
+    pool = _pool()
+    locks = [_thread.allocate_lock() for _ in range(pool.grow(parts - 1))]
     try:
-        for part in range(1, parts):
-            futures[part] = _pool().submit(kernel, part, parts, *args)
-    except RuntimeError:  # The interpreter is shutting down.
-        pass
-    status = kernel(0, parts, *args)
-    for part in range(parts - 1, 0, -1):
-        if part not in futures or futures[part].cancel():  # No thread has got to it.
-            kernel(part, parts, *args)
-        else:
-            futures[part].result()
-    return status
+        for busy in locks:
+            pool.tasks.put((noted, busy))
+    finally:
+        _finish(noted, locks)
+    return statuses[0]
+
+
+def _finish(calls: Iterator[None], locks: list[Lock]) -> None:
+    """An interrupt must not find an array half written, or a worker still writing."""
+    try:
+        list(calls)
+        _wait(locks)
+    except BaseException:
+        _finish(calls, locks)
+        raise
+
+
+def _wait(locks: list[Lock]) -> None:
+    for lock in locks:
+        with lock:
+            pass

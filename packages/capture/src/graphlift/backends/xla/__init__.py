@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
-
-from graphlift.backends.risks import Risks
-from graphlift.backends.splicing import spliced
-from graphlift.backends.xla.jax_runs import jax_splices
-from graphlift.backends.xla.numpy_runs import numpy_splices
-from graphlift.graph import Graph
-
-__all__ = ["backend"]
+from graphlift.backends.xla.jax_runs import drop_decided_tests, jax_pieces
+from graphlift.backends.xla.numpy_runs import numpy_pieces
+from graphlift.extend import Compiler, Executable, Job, Liveness, splice
 
 
-def backend(graph: Graph, input_specs: Sequence[Any]) -> Callable[..., Sequence[Any]]:
+class Xla(Compiler):
     """What XLA can't express stays with its own library."""
-    nodes = graph.nodes
-    risks = Risks(nodes)
-    operations = [node for node in nodes if node.op.startswith("call")]
-    return spliced(graph, [*jax_splices(operations, risks), *numpy_splices(operations, risks)])
+
+    def compile(self, job: Job) -> Executable:
+        drop_decided_tests(job.graph)
+        liveness = Liveness(job.graph)
+        pieces = [*jax_pieces(job, liveness), *numpy_pieces(job, liveness)]
+        return Executable(splice(job.graph, pieces))
+
+
+backend = Xla()

@@ -2,52 +2,130 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import itertools
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 
-from graphlift.backends.risks import Risks
-from graphlift.backends.splicing import Original, Splice, outside_inputs
-from graphlift.graph import ArraySpec, Node, ScalarSpec
-from graphlift.interruptions import failures
+from graphlift.extend import (
+    Graph,
+    Group,
+    Job,
+    Liveness,
+    Node,
+    Piece,
+    ScalarSpec,
+    SideExit,
+    extract,
+    failures,
+    free_inputs,
+    partition,
+)
 
 
 def _is_jax(node: Node) -> bool:
-    spec = node.meta.get("example")
-    return type(spec) is ArraySpec and spec.library == "jax"
+    """Whether it gives one of JAX's arrays, or a sequence of them."""
+    parts = node.example if type(node.example) is tuple else (node.example,)
+    return bool(parts) and all(getattr(part, "library", None) == "jax" for part in parts)
 
 
-def _is_traceable(node: Node) -> bool:
-    """The adapter gives a spec only to what it has traced."""
-    return (
-        _is_jax(node)
-        and "spec" in node.meta
-        and all(
-            _is_jax(operand)
-            or type(operand.meta.get("spec")) is ScalarSpec
-            or "scalar" in operand.meta
-            for operand in node.inputs
-        )
-    )
+def _is_operand(node: Node) -> bool:
+    """NumPy's arrays are given only to calls that would pass them to `jit` themselves."""
+    is_number = type(node.example) is ScalarSpec and node.is_static
+    return is_number or _is_jax(node) or getattr(node.example, "library", None) == "numpy"
 
 
-def jax_splices(nodes: Sequence[Node], risks: Risks) -> Iterator[Splice]:
-    for is_traceable, run in itertools.groupby(nodes, _is_traceable):
-        members = list(run)
-        if is_traceable and len(members) > 1:
-            args, results = outside_inputs(members), risks.needed_after(members)
-            yield Splice(members, Jitted(Original(members, args, results)), args, results)
+def drop_decided_tests(graph: Graph) -> None:
+    """Beside JAX's operations, erase those that only led to a test of constants."""
+    operations = graph.parts()[1]
+    unread = {node for node in operations if node.facts.is_constant}
+    if unread and any(map(_is_jax, operations)):
+        for node in reversed(operations):
+            if node in unread and not node.users and node.is_pure:
+                unread.update(node.inputs)
+                graph.erase_node(node)
 
 
-class Jitted:
-    def __init__(self, original: Original) -> None:
-        self.original, self.jitted = original, jax.jit(original)
+def _place(node: Node, groups: Sequence[Group]) -> Group | None:
+    """The adapter calls static only what it has traced."""
+    if not (_is_jax(node) and node.is_static and all(map(_is_operand, node.inputs))):
+        return None
+    return groups[-1] if groups else Group()
+
+
+def jax_pieces(job: Job, liveness: Liveness) -> Iterator[Piece]:
+    for group in partition(liveness, _place):
+        if len(members := list(group.members)) > 1:
+            args, results = free_inputs(members), liveness.live_after(members)
+            jitted = jax.jit(extract(args, members, results).to_callable())
+            if job.defer is not None:
+                jitted = _Prepared(jitted, args, job.defer)
+            if any(getattr(node.example, "type", None) is np.ndarray for node in args):
+                jitted = functools.partial(_on_copies, jitted)
+            yield Piece(members, _guarded(jitted), args, results)
+
+
+def _on_copies(jitted: Callable[..., Any], *args: Any) -> Any:
+    """XLA may read a NumPy array in place after the call has returned, when it may be written."""
+    return jitted(*[arg.copy() if type(arg) is np.ndarray else arg for arg in args])
+
+
+def _guarded(jitted: Callable[..., Any]) -> Callable[..., Any]:
+    """If it fails, nothing has been changed."""
+    is_traceable = True
+
+    def run(*args: Any) -> Any:
+        nonlocal is_traceable
+        try:
+            if is_traceable:
+                return jitted(*args)
+        except jax.errors.JAXTypeError:  # It needs a number's value, and so would fail each time.
+            is_traceable = False
+        except failures():  # Such as an int that is too large to trace.
+            pass
+        raise SideExit from None
+
+    return run
+
+
+class _Prepared:
+    """A jitted function that is called only once JAX has its executable, so that no call waits.
+
+    Types don't tell which arrays are weak, or tied to their device. It starts with none that is.
+    """
+
+    def __init__(self, jitted: Any, args: list[Node], defer: Callable[..., None]) -> None:
+        self._jitted, self._defer = jitted, defer
+        self._is_ready: dict[object, bool] = {}
+        self._is_array = [type(node.example) is not tuple and _is_jax(node) for node in args]
+        classes = [
+            node.example.type for node in itertools.compress(list[Any](args), self._is_array)
+        ]
+        is_in_c = all(hasattr(cls, "_committed") for cls in classes)  # It is much the faster.
+        self._flags = operator.attrgetter("aval.weak_type", "_" * is_in_c + "committed")
+        with contextlib.suppress(Exception):  # It doesn't trace with those.
+            usual = [
+                jax.ShapeDtypeStruct(spec.shape, spec.dtype) if _is_jax(node) else spec.type()
+                for node, spec in zip(args, list[Any](node.example for node in args), strict=True)
+            ]
+            variant = jax.enable_x64.value, *[(False, False)] * sum(self._is_array)
+            self._compile(variant, jitted.lower(*usual))
 
     def __call__(self, *args: Any) -> Any:
-        try:
-            return self.jitted(*args)
-        except failures():  # Such as an int that is too large to trace. Nothing has been changed.
-            pass
-        return self.original(*args)
+        arrays = itertools.compress(args, self._is_array)
+        variant = jax.enable_x64.value, *map(self._flags, arrays)
+        if self._is_ready.get(variant):
+            return self._jitted(*args)
+        if variant not in self._is_ready:
+            self._is_ready[variant] = False
+            self._defer(functools.partial(self._compile, variant, self._jitted.lower(*args)))
+        raise SideExit
+
+    def _compile(self, variant: object, lowered: Any) -> None:
+        lowered.compile()
+        self._is_ready[variant] = True

@@ -1,9 +1,13 @@
-"""One NumPy operation in JAX. Every operand is cast as NumPy would, so JAX promotes nothing."""
+"""One NumPy operation in JAX. Every operand is cast as NumPy would, so JAX promotes nothing.
+
+XLA folds float constants, and fuses a product into the next sum, which can turn a zero into a NaN.
+So those values are *hidden* from it. It also flushes subnormal numbers to zero, so an operation
+that would make an infinity of a zero leaves that call to NumPy.
+"""
 
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,10 +15,28 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from graphlift.backends import calls
-from graphlift.graph import Node, map_nodes
+from graphlift.extend import Node, Prim, element_type, map_nodes, nodes_in
 
-Read = Callable[[Node], Any]
+
+class Read:
+    """The values of one program, as it is traced."""
+
+    def __init__(self, value_of: Callable[[Node], Any], zero: Any) -> None:
+        self._value_of, self._zero = value_of, zero  # The zero is an input, so XLA can't know it.
+        self.doubts: list[Any] = []  # If one of these is true, NumPy must run the call.
+
+    def __call__(self, node: Node) -> Any:
+        return self._value_of(node)
+
+    def hidden(self, value: Any) -> Any:
+        if value.dtype.kind == "c":
+            return lax.complex(self.hidden(value.real), self.hidden(value.imag))
+        if value.dtype.kind != "f":
+            return value
+        bits = lax.bitcast_convert_type(value, f"int{8 * value.dtype.itemsize}")
+        return lax.bitcast_convert_type(bits ^ self._zero.astype(bits.dtype), value.dtype)
+
+
 Compute = Callable[[Read], Any]
 
 _ANY = "add subtract multiply negative positive square conjugate equal not_equal where cast"
@@ -24,17 +46,28 @@ _ORDERED = (
 )
 _BITS = f"{_ORDERED} bitwise_and bitwise_or bitwise_xor invert"
 _FLOAT = (
-    f"{_ORDERED} divide reciprocal power sqrt exp expm1 log log1p log2 log10 sin cos tan tanh "
+    f"{_ORDERED} divide reciprocal power sqrt exp expm1 log log1p sin cos tan tanh "
     "arcsin arccos arctan arctan2 floor ceil fabs isnan isinf isfinite"
 )
 _BY_KIND = {"b": _BITS, "i": _BITS, "u": _BITS, "f": _FLOAT, "c": _ANY}
 _ELEMENTWISE = {kind: frozenset(names.split()) for kind, names in _BY_KIND.items()}
-# JAX's function of the same name means the same, given arrays of the result's dtype.
-_ALIKE = frozenset(
-    "concatenate copy cumsum dot matmul ones_like outer roll stack zeros_like".split()
-)
-_AXIS_VIEWS = frozenset({"transpose", "swapaxes", "expand_dims"})
-_RESHAPES = frozenset({"reshape", "ravel"})  # a view or a copy, by the strides
+_PRODUCTS = ("multiply", "square", "power")
+_POLES = {"divide": 1, "reciprocal": 0, "log": 0, "power": 0}  # the operand that mustn't be zero
+_REDUCTIONS = frozenset("sum mean max min any all norm".split())
+# JAX's function of the same name means the same. The number is that of its leading array operands.
+_ALIKE = {
+    **dict.fromkeys(
+        "concatenate stack copy cumsum roll ones_like zeros_like argmax argmin".split(), 1
+    ),
+    **dict.fromkeys(("dot", "matmul", "outer"), 2),
+}
+_VIEWS = {
+    "transpose": False,
+    "swapaxes": False,
+    "expand_dims": False,
+    "reshape": True,
+    "flatten": True,
+}
 
 
 class Write(NamedTuple):
@@ -48,23 +81,39 @@ class View(NamedTuple):
     may_copy: bool = False
 
 
-def view(node: Node) -> View | None:
-    """For a result that may share memory with the first argument, which is its only input."""
-    spec, source = calls.array_of(node), calls.array_of(node.args[0]) if node.args else None
-    if spec is None or source is None or not spec.type is source.type is np.ndarray:
+def translate(node: Node) -> View | Write | Compute | None:
+    prim, effects = node.prim, node.effects
+    is_numpy = any(map(_is_numpy, (node, *node.inputs)))
+    if prim is None or prim.dtypes is None or effects.traps or not is_numpy:
         return None
-    name, rest = calls.name_of(node), node.args[1:]
-    if node.kwargs or calls.nodes_in(rest):
+    if not node.is_pure:
+        return _write(prim, effects.writes[0]) if effects.writes and not node.users else None
+    if prim.name == "slice" or prim.name in _VIEWS:
+        return _view(node, prim)
+    return _elementwise(prim) or _whole_arrays(prim)
+
+
+def _is_numpy(operand: Any) -> bool:
+    return type(operand) is Node and getattr(operand.example, "library", None) == "numpy"
+
+
+def _view(node: Node, prim: Prim) -> View | Compute | None:
+    x, *rest = prim.operands.values()
+    if nodes_in(rest) or not node.args or node.args[0] is not x or not _is_numpy(x):
         return None
-    if node.target is operator.getitem and calls.is_basic(index := rest[0]):
-        return View(lambda array: _item(array, index), lambda array, new: array.at[index].set(new))
-    if name == "T":
+    is_array = getattr(node.example, "type", None) is np.ndarray
+    if prim.name == "slice" and not is_array:  # One element is a copy.
+        return lambda read: _item(read(x), *rest)
+    if not is_array or x.example.type is not np.ndarray:
+        return None
+    if prim.name == "slice":
+        return View(
+            lambda array: _item(array, *rest), lambda array, new: array.at[rest[0]].set(new)
+        )
+    if prim.name == "transpose" and rest == [None]:
         return View(jnp.transpose, lambda array, new: new.T)
-    if name not in _AXIS_VIEWS | _RESHAPES or any(type(arg) is str for arg in rest):
-        return None
-    if node.op == "call_method":
-        return View(operator.methodcaller(name, *rest), may_copy=name in _RESHAPES)
-    return View(lambda array: getattr(jnp, name)(array, *rest), may_copy=name in _RESHAPES)
+    name, rest = ("ravel", []) if prim.name == "flatten" else (prim.name, rest)
+    return View(lambda array: getattr(jnp, name)(array, *rest), may_copy=_VIEWS[prim.name])
 
 
 def _item(array: Any, index: Any) -> Any:
@@ -79,12 +128,12 @@ def _operand(read: Read, operand: Any, dtype: Any) -> Any:
             value = value.astype(np.uint8)  # XLA would make False * NaN zero.
         return value.astype(dtype)
     with np.errstate(all="ignore"):
-        return np.asarray(operand).astype(dtype)
+        return read.hidden(np.asarray(operand).astype(dtype))
 
 
 def _fits(operand: Any, dtype: Any) -> bool:
     """NumPy checks a Python int against the range of the dtype that it meets."""
-    if calls.element_of(operand) is not int:
+    if element_type(operand) is not int:
         return True
     if type(operand) is Node:
         return bool(dtype.kind in "fc")
@@ -92,94 +141,88 @@ def _fits(operand: Any, dtype: Any) -> bool:
     return bool(limits.min <= operand <= limits.max)
 
 
-def _elementwise(call: calls.Elementwise) -> Compute | None:
-    if not all(map(_fits, call.operands, call.dtypes)):
+def _elementwise(prim: Prim) -> Compute | None:
+    (*dtypes, dtype), operands = prim.dtypes or (), list(prim.operands.values())
+    function, exponent = getattr(jnp, prim.name, jnp.asarray), operands[-1]
+    if not all(map(_fits, operands, dtypes)):
         return None
-    function, operands = getattr(jnp, call.name, jnp.asarray), call.operands
-    exponent: Any = operands[-1] if call.name == "power" else None
-    if type(exponent) in (int, float) and exponent in range(1, 13):
+    if prim.name == "power" and type(exponent) in (int, float) and exponent in range(1, 13):
         function, operands = functools.partial(lax.integer_pow, y=int(exponent)), operands[:1]
-    elif call.name not in _ELEMENTWISE[call.dtypes[-1].kind]:
+    elif prim.name not in _ELEMENTWISE[dtypes[-1].kind]:
         return None
-    elif type(exponent) is float and exponent == 0.5:
+    elif prim.name == "power" and type(exponent) is float and exponent == 0.5:
         function, operands = jnp.sqrt, operands[:1]
+    is_float = dtype.kind == "f"
+    function = _CHOICES.get(prim.name, function) if is_float else function
+    pole = _POLES.get(prim.name) if function is getattr(jnp, prim.name, None) else None
 
     def compute(read: Read) -> Any:
-        values = map(functools.partial(_operand, read), operands, call.dtypes)
-        return function(*values).astype(call.dtype)
+        values = list(map(functools.partial(_operand, read), operands, dtypes))
+        if pole is not None and type(operands[pole]) is Node:
+            read.doubts.append(jnp.any(values[pole] == 0))
+        result = function(*values).astype(dtype)
+        return read.hidden(result) if prim.name in _PRODUCTS else result
 
     return compute
 
 
-def _reduction(reduction: calls.Reduction, dtype: Any) -> Compute:
+def _maximum(left: Any, right: Any) -> Any:
+    """As NumPy's, which gives the second of two zeros."""
+    return jnp.where((left > right) | (left != left), left, right)
+
+
+def _minimum(left: Any, right: Any) -> Any:
+    return jnp.where((left < right) | (left != left), left, right)
+
+
+_CHOICES: dict[str, Callable[..., Any]] = {
+    "maximum": _maximum,
+    "minimum": _minimum,
+    "clip": lambda x, low, high: _minimum(high, _maximum(low, x)),
+}
+
+
+def _whole_arrays(prim: Prim) -> Compute | None:
+    """Reductions, products and joins."""
+    name, count, dtypes = prim.name, _ALIKE.get(prim.name, 1), prim.dtypes or ()
+    arrays, options = (
+        list(prim.operands.values())[:count],
+        dict(list(prim.operands.items())[count:]),
+    )
+    if name not in _REDUCTIONS and not (name in _ALIKE and dtypes[-1].kind in "iuf"):
+        return None
+    leaves = arrays[0] if name in ("concatenate", "stack") else arrays
+    if type(leaves) is Node or not all(map(_is_numpy, leaves)) or nodes_in(options):
+        return None
+    if name in _REDUCTIONS and (dtypes[0].kind == "c" or not arrays[0].example.shape):
+        return None
+    if options.pop("ord", None) is not None:
+        return None
+    if any(type(option) not in (int, bool, tuple, type(None)) for option in options.values()):
+        return None
+
     def compute(read: Read) -> Any:
-        value = _operand(read, reduction.operand, dtype)
-        options = {"axis": reduction.axes, "keepdims": reduction.keepdims}
-        if reduction.name == "norm":
-            return jnp.sqrt(jnp.sum(value * value, **options))
-        return getattr(jnp, reduction.name)(value, **options)
+        values = map_nodes(arrays, lambda node: _operand(read, node, dtypes[0]))
+        if name == "norm":
+            return jnp.sqrt(jnp.sum(values[0] * values[0], **options))
+        result = getattr(jnp, name)(*values, **options).astype(dtypes[-1])
+        if name in ("max", "min") and dtypes[0].kind == "f":  # XLA's may skip a NaN.
+            return jnp.where(jnp.isnan(values[0]).any(**options), jnp.nan, result)
+        return result
 
     return compute
 
 
-def computation(node: Node) -> Compute | None:
-    """For an operation that makes a new array and changes none."""
-    spec = calls.array_of(node)
-    if spec is None or node.meta.get("impure"):
-        return None
-    if (call := calls.elementwise(node)) is not None:
-        return _elementwise(call)
-    if (reduction := calls.reduction(node)) is not None:
-        return _reduction(reduction, spec.dtype)
-    if node.target is operator.getitem:
-        array, index = node.args
-        is_element = spec.type is not np.ndarray and calls.is_basic(index)
-        if not is_element or not calls.array_of(array) or calls.nodes_in(index):
-            return None
-        return lambda read: _item(read(array), index)
-    return _alike(node, spec.dtype)
-
-
-def _alike(node: Node, dtype: Any) -> Compute | None:
-    name = "matmul" if calls.ufunc_of(node) is np.matmul else calls.name_of(node)
-    is_search = name in ("argmax", "argmin")
-    if name is None or not (is_search or (name in _ALIKE and dtype.kind in "iuf")):
-        return None
-    count = 2 if name in ("matmul", "dot", "outer") else 1
-    arrays, rest, options = node.args[:count], node.args[count:], node.kwargs
-    joins = name in ("concatenate", "stack") and arrays and type(arrays[0]) in (tuple, list)
-    if len(arrays) != count or not all(map(calls.array_of, arrays[0] if joins else arrays)):
-        return None
-    if calls.nodes_in((rest, options)) or options.keys() - {"axis"}:
-        return None
-    if any(type(arg) not in (int, tuple) for arg in rest):
-        return None
-
-    def compute(read: Read) -> Any:
-        values = map_nodes(arrays, read if is_search else lambda n: _operand(read, n, dtype))
-        return getattr(jnp, name)(*values, *rest, **options).astype(dtype)
-
-    return compute
-
-
-def write(node: Node) -> Write | None:
-    """For an in-place operation, or an assignment to a slice."""
-    if node.users:
-        return None
-    if (call := calls.elementwise(node)) is not None:
-        compute = _elementwise(call)
-        if compute is None or call.out is None:
-            return None
+def _write(prim: Prim, array: Node) -> Write | None:
+    """An in-place operation, or an assignment to a slice."""
+    if (compute := _elementwise(prim)) is not None:
         return Write(
-            call.out, lambda read, old: jnp.broadcast_to(compute(read), old.shape).astype(old.dtype)
+            array, lambda read, old: jnp.broadcast_to(compute(read), old.shape).astype(old.dtype)
         )
-    if node.target is not operator.setitem:
+    if prim.name != "assign_slice":
         return None
-    array, index, value = node.args
-    spec, element = calls.array_of(array), calls.element_of(value)
-    if spec is None or element is None or not calls.is_exact_cast(element, spec.dtype):
-        return None
-    if calls.nodes_in(index) or not calls.is_basic(index) or not _fits(value, spec.dtype):
+    _, index, value = prim.operands.values()
+    if nodes_in(index) or not _fits(value, element_type(array)):
         return None
 
     def update(read: Read, old: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from types import CodeType
 from typing import Any
 
@@ -10,20 +11,19 @@ from graphlift.bytecode.ops import PUSH, STOP, Op, Then
 from graphlift.interp import generators
 from graphlift.interp.attributes import get_attribute
 from graphlift.interp.functions import new_function, set_function_part
-from graphlift.interp.handlers.table import handles
-from graphlift.interp.iteration import collect_as_tuple, is_immediate, is_iterable, listed
-from graphlift.interp.machine import Finished, Machine, Probe
+from graphlift.interp.handlers.linking import handles
+from graphlift.interp.handlers.variables import global_or_builtin
+from graphlift.interp.iteration import is_iterable, measured_items
+from graphlift.interp.machine import Finished, Machine
+from graphlift.interp.selection import convert_branch
 from graphlift.reasons import Break, Handover, Reason
-from graphlift.trace.aliasing import is_none
+from graphlift.standins.iterators import call_with_iterable
+from graphlift.trace.concrete import any_dynamic
 from graphlift.trace.frames import Frame, Resumer
+from graphlift.trace.identity import is_none
 from graphlift.trace.mappings import entries_of
-from graphlift.trace.values import (
-    NO_KEYWORDS,
-    UNBOUND,
-    Constant,
-    Output,
-    Value,
-)
+from graphlift.trace.shadows import Cursor
+from graphlift.trace.values import NO_KEYWORDS, UNBOUND, Constant, Output, Value
 
 _NULL_AT = 0 if NULL_BELOW_CALLABLE else 1  # beside a callable, unless it has a receiver
 _GETATTR = Constant(getattr)
@@ -39,20 +39,34 @@ def load_attribute(trace: Machine, frame: Frame, argument: tuple[Value, Then]) -
 
 @handles(Op.APPLY)
 def apply(trace: Machine, frame: Frame, argument: Any) -> bool:
-    function, count, others, pops, then = argument
+    function, count, others, pops, tested, then = argument
     stack = frame.slots
+    if tested and keeps_both_arms(trace, frame, stack[-tested:]):
+        return True
     args = stack[-count:] if count else []
     for at in others:
         args.append(stack[at] if type(at) is int else at)
     return trace.perform(function, args, NO_KEYWORDS, pops, then)
 
 
+def keeps_both_arms(trace: Machine, frame: Frame, operands: list[Value]) -> bool:
+    """Whether a test of these has been run together with all that it chooses between."""
+    if not any_dynamic(operands):
+        return False
+    read_global = functools.partial(global_or_builtin, trace, frame)
+    diamond = convert_branch(trace, frame, operands, read_global)
+    if diamond is not None and diamond.join is None:
+        return_value(trace, frame, None)
+    return diamond is not None
+
+
+@handles(Op.ITERATE)
 def iterate(trace: Machine, frame: Frame, argument: Any) -> bool | None:
-    """The APPLY at the head of a loop, with a short way for an iterator that can't break."""
-    iterator = frame.slots[-1]
-    if Probe.hook is not None or not is_immediate(iterator):
+    """As APPLY, with a fast path for an iterator that can't break."""
+    cursor = frame.slots[-1].shadow
+    if trace.hook is not None or not isinstance(cursor, Cursor) or not cursor.immediate:
         return apply(trace, frame, argument)
-    item = iterator.shadow.step(trace)  # type: ignore[attr-defined]
+    item = cursor.take(trace)
     if item.real is STOP:
         frame.slots.pop()
         frame.pc = argument[-1].target
@@ -87,18 +101,14 @@ def call_unpacked(trace: Machine, frame: Frame, has_keywords: int) -> bool:
     if any(type(name) is not str for name in kwargs):
         raise Handover(Reason.ERROR, "keywords must be strings")
     try:
-        args = listed(trace, packed)
+        args = measured_items(trace, packed)
     except Break:
         args = None
     if args is not None:
         return trace.perform(function, args, dict(kwargs), pops, PUSH)
     if type(packed) is not Output and not is_iterable(trace, packed):
         raise Handover(Reason.ERROR, "the arguments aren't iterable")
-    return trace.perform(Constant(_call_collected), [function, packed], dict(kwargs), pops, PUSH)
-
-
-def _call_collected(function: Any, args: Any, /, **kwargs: Any) -> Any:
-    return function(*collect_as_tuple(args), **kwargs)
+    return trace.perform(Constant(call_with_iterable), [function, packed], dict(kwargs), pops, PUSH)
 
 
 @handles(Op.MAKE_FUNCTION)
@@ -115,7 +125,7 @@ def make_function(trace: Machine, frame: Frame, flags: int) -> None:
 @handles(Op.RETURN)
 def return_value(trace: Machine, frame: Frame, _: None) -> bool:
     value, resumer = frame.slots[-1], frame.resumer
-    if resumer and resumer is Resumer.NEXT and value.kind is None:
+    if resumer and resumer is Resumer.NEXT and value.cls is None:
         is_none(trace, value)  # May refuse, so it is asked while the frame is still there.
     trace.pop()
     if trace.frame is None:

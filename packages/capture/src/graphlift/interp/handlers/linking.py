@@ -1,4 +1,4 @@
-"""From a decoded instruction to its handler, and the argument that it takes."""
+"""The table of handlers, and linking: an instruction's handler and argument are found once."""
 
 from __future__ import annotations
 
@@ -6,18 +6,23 @@ from collections.abc import Callable
 from typing import Any
 
 from graphlift.bytecode.code import Code
-from graphlift.bytecode.ops import Apply, Finish, Fixed, Instruction, Op
-from graphlift.interp.handlers.calling import iterate
-from graphlift.interp.handlers.table import HANDLERS, Handler
-from graphlift.trace.values import (
-    FALSE,
-    NONE,
-    TRUE,
-    UNBOUND,
-    Constant,
-)
+from graphlift.bytecode.diamonds import TESTS
+from graphlift.bytecode.ops import Apply, Fixed, Instruction, Op
+from graphlift.interp.machine import Machine
+from graphlift.trace.frames import Frame
+from graphlift.trace.values import FALSE, NONE, TRUE, UNBOUND, Constant
 
+Handler = Callable[[Machine, Frame, Any], bool | None]
+_HANDLERS: dict[Op, Handler] = {}
 _SINGLETONS = {id(value.real): value for value in (NONE, TRUE, FALSE, UNBOUND)}
+
+
+def handles(op: Op) -> Callable[[Handler], Handler]:
+    def register(handler: Handler) -> Handler:
+        _HANDLERS[op] = handler
+        return handler
+
+    return register
 
 
 def link(code: Code, at: int) -> tuple[Handler, Any, int]:
@@ -30,9 +35,7 @@ def link(code: Code, at: int) -> tuple[Handler, Any, int]:
 def _link(instruction: Instruction) -> tuple[Handler, Any]:
     op, argument = instruction
     prepare = _PREPARED.get(op)
-    if prepare is _prepare_apply and argument.then.finish is Finish.ITERATE:
-        return iterate, prepare(argument)
-    return HANDLERS[op], argument if prepare is None else prepare(argument)
+    return _HANDLERS[op], argument if prepare is None else prepare(argument)
 
 
 def _prepare_apply(argument: Apply) -> tuple[Any, ...]:
@@ -42,7 +45,8 @@ def _prepare_apply(argument: Apply) -> tuple[Any, ...]:
     count = sum(type(at) is int for at in values)
     if values[:count] != list(range(-count, 0)):
         count = 0
-    return Constant(function), count, values[count:], pops, then
+    tested = count or sum(type(at) is int for at in values)
+    return Constant(function), count, values[count:], pops, tested * (function in TESTS), then
 
 
 _PREPARED: dict[Op, Callable[[Any], Any]] = {
@@ -50,4 +54,5 @@ _PREPARED: dict[Op, Callable[[Any], Any]] = {
     Op.SEQUENCE: lambda parts: [_link(part) for part in parts],
     Op.LOAD_ATTR: lambda argument: (Constant(argument[0]), argument[1]),
     Op.APPLY: _prepare_apply,
+    Op.ITERATE: _prepare_apply,
 }

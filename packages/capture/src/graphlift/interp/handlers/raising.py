@@ -2,33 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from graphlift.bytecode.ops import PUSH, Op
-from graphlift.interp.errors import (
+from graphlift.interp.handlers.linking import handles
+from graphlift.interp.machine import Machine
+from graphlift.reasons import Handover, Reason
+from graphlift.standins.exceptions import instantiate_and_raise
+from graphlift.trace.exceptions import (
     STOP_VALUE,
     TRACEBACK,
     field_of,
     handled_exception,
     is_error,
+    is_error_class,
     set_cause,
 )
-from graphlift.interp.handlers.table import handles
-from graphlift.interp.machine import Machine
-from graphlift.reasons import Handover, Reason
-from graphlift.trace.aliasing import is_none
 from graphlift.trace.frames import Frame
-from graphlift.trace.values import (
-    NO_KEYWORDS,
-    NONE,
-    UNBOUND,
-    Constant,
-    Value,
-)
-
-
-def _is_exception_class(trace: Machine, value: Value) -> bool:
-    return issubclass(trace.kind(value), type) and issubclass(trace.identify(value), BaseException)
+from graphlift.trace.identity import is_none
+from graphlift.trace.values import NO_KEYWORDS, NONE, UNBOUND, Constant
 
 
 @handles(Op.RAISE)
@@ -41,22 +31,15 @@ def raise_statement(trace: Machine, frame: Frame, count: int) -> bool:
         return True
     error, *cause = operands = frame.slots[-count:]
     for value in operands:
-        is_valid = is_error(trace, value, BaseException) or _is_exception_class(trace, value)
+        is_valid = is_error(trace, value, BaseException) or is_error_class(trace, value)
         if not is_valid and (value is error or not is_none(trace, value)):
             raise Handover(Reason.ERROR, "what is raised isn't an exception")
-    if any(issubclass(value.kind, type) for value in operands):
-        return trace.perform(Constant(_instantiate_and_raise), operands, NO_KEYWORDS, count, PUSH)
+    if any(issubclass(value.cls, type) for value in operands):
+        return trace.perform(Constant(instantiate_and_raise), operands, NO_KEYWORDS, count, PUSH)
     if cause:
         set_cause(trace, error, cause[0])
     trace.raise_error(error)
     return True
-
-
-def _instantiate_and_raise(error: Any, *causes: Any) -> None:
-    error = error() if isinstance(error, type) else error
-    for cause in causes:
-        raise error from (cause() if isinstance(cause, type) else cause)
-    raise error
 
 
 @handles(Op.RERAISE)
@@ -81,7 +64,7 @@ def pop_handled(trace: Machine, frame: Frame, _: None) -> None:
 def exit_with_error(trace: Machine, frame: Frame, has_self: bool) -> bool:
     error = frame.slots[-1]
     function, *args = [v for v in frame.slots[-4 - has_self : -3] if v is not UNBOUND]
-    args += trace.class_value(trace.kind(error)), error, field_of(trace, error, TRACEBACK)
+    args += trace.class_value(trace.guard_type(error)), error, field_of(trace, error, TRACEBACK)
     return trace.perform(function, args, NO_KEYWORDS, 0, PUSH)
 
 

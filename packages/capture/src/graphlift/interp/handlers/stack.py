@@ -5,12 +5,13 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from graphlift.bytecode.ops import PUSH, Finish, Op, Then
-from graphlift.interp.handlers.table import Handler, handles
+from graphlift.bytecode.ops import Finish, Op, Then
+from graphlift.interp.handlers.calling import keeps_both_arms
+from graphlift.interp.handlers.linking import Handler, handles
 from graphlift.interp.machine import Machine
 from graphlift.reasons import Handover, Reason
-from graphlift.trace.aliasing import is_none
 from graphlift.trace.frames import Frame
+from graphlift.trace.identity import is_none
 from graphlift.trace.sequences import new_list
 from graphlift.trace.values import (
     FALSE,
@@ -23,8 +24,7 @@ from graphlift.trace.values import (
     new_tuple,
 )
 
-_BOOL = Constant(bool)
-_IS, _IS_NOT = Constant(operator.is_), Constant(operator.is_not)
+_BOOL, _IS = Constant(bool), Constant(operator.is_)
 
 
 @handles(Op.NOP)
@@ -93,15 +93,11 @@ def jump_if_none(trace: Machine, frame: Frame, argument: tuple[int, bool]) -> bo
 def branch(trace: Machine, frame: Frame, then: Then) -> bool | None:
     value = frame.slots[-1]
     if (value is not TRUE and value is not FALSE) or then.target <= frame.at:
-        return trace.perform(_BOOL, [value], NO_KEYWORDS, 1, then)
+        is_past = keeps_both_arms(trace, frame, [value])
+        return is_past or trace.perform(_BOOL, [value], NO_KEYWORDS, 1, then)
     if frame.slots.pop().real is then.when:
         frame.pc = then.target
     return None
-
-
-@handles(Op.IS)
-def identity(trace: Machine, frame: Frame, invert: int) -> bool:
-    return trace.perform(_IS_NOT if invert else _IS, frame.slots[-2:], NO_KEYWORDS, 2, PUSH)
 
 
 @handles(Op.BUILD_TUPLE)

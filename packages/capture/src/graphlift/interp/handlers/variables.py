@@ -2,21 +2,54 @@
 
 from __future__ import annotations
 
+import builtins
+
 from graphlift.bytecode.code import NULL_BELOW_CALLABLE
 from graphlift.bytecode.ops import PUSH, Op
-from graphlift.interp.handlers.table import handles
+from graphlift.interp.functions import builtins_of
+from graphlift.interp.handlers.linking import handles
 from graphlift.interp.machine import Machine
-from graphlift.interp.names import builtin, class_names, global_or_builtin, globals_of, undefined
 from graphlift.reasons import Handover, Reason
 from graphlift.trace.frames import Frame
-from graphlift.trace.mappings import entries_of, new_dict
-from graphlift.trace.members import CONTENTS, new_cell, read_field, write_field
-from graphlift.trace.values import (
-    NO_KEYWORDS,
-    NONE,
-    UNBOUND,
-    Constant,
-)
+from graphlift.trace.mappings import Entries, entries_of, new_dict
+from graphlift.trace.members import CONTENTS, lift_part, new_cell, read_field, write_field
+from graphlift.trace.values import NO_KEYWORDS, NONE, UNBOUND, Constant, Value
+from graphlift_native import NULL
+
+
+def _undefined(name: str) -> Handover:
+    return Handover(Reason.ERROR, f"{name} is not defined")
+
+
+def _globals_of(trace: Machine, frame: Frame) -> Entries:
+    names: Entries | None = frame.names
+    if names is None:
+        if type(frame.globals) is not dict:
+            raise Handover(Reason.UNKNOWN_OPERAND, "globals that aren't a plain dict")
+        names = frame.names = entries_of(trace, trace.embed(frame.globals))
+    return names
+
+
+def _builtin(trace: Machine, frame: Frame, name: str) -> Value:
+    space = builtins_of(frame.globals)
+    found = entries_of(trace, trace.embed(space)).get(trace, name) if type(space) is dict else None
+    if found is None:
+        raise _undefined(name)
+    return found
+
+
+def global_or_builtin(trace: Machine, frame: Frame, name: str) -> Value:
+    if frame.code.hidden:  # Our own globals never change.
+        real = frame.globals.get(name, NULL)
+        return lift_part(trace, getattr(builtins, name) if real is NULL else real)
+    return _globals_of(trace, frame).get(trace, name) or _builtin(trace, frame, name)
+
+
+def _class_names(frame: Frame) -> Value:
+    """The dict of a class body: the first local of the stand-in for the class statement."""
+    if not frame.code.is_class_body or frame.parent is None:
+        raise Handover(Reason.UNKNOWN_INSTRUCTION, "the names of a class, outside its body")
+    return frame.parent.slots[0]
 
 
 def _unbound(frame: Frame, slot: int) -> Handover:
@@ -87,37 +120,37 @@ def load_global(trace: Machine, frame: Frame, argument: tuple[str, int]) -> None
 
 @handles(Op.LOAD_BUILTIN)
 def load_builtin(trace: Machine, frame: Frame, name: str) -> None:
-    frame.slots.append(builtin(trace, frame, name))
+    frame.slots.append(_builtin(trace, frame, name))
 
 
 @handles(Op.STORE_GLOBAL)
 def store_global(trace: Machine, frame: Frame, name: str) -> None:
-    globals_of(trace, frame).set(trace, name, frame.slots[-1])
+    _globals_of(trace, frame).set(trace, name, frame.slots[-1])
     frame.slots.pop()
 
 
 @handles(Op.DELETE_GLOBAL)
 def delete_global(trace: Machine, frame: Frame, name: str) -> None:
-    if globals_of(trace, frame).get(trace, name) is None:
-        raise undefined(name)
-    globals_of(trace, frame).delete(trace, name)
+    if _globals_of(trace, frame).get(trace, name) is None:
+        raise _undefined(name)
+    _globals_of(trace, frame).delete(trace, name)
 
 
 @handles(Op.LOAD_NAMES)
 def load_names(trace: Machine, frame: Frame, _: None) -> None:
-    frame.slots.append(class_names(frame))
+    frame.slots.append(_class_names(frame))
 
 
 @handles(Op.LOAD_NAME)
 def load_name(trace: Machine, frame: Frame, name: str) -> None:
-    found = entries_of(trace, class_names(frame)).get(trace, name)
+    found = entries_of(trace, _class_names(frame)).get(trace, name)
     frame.slots.append(found or global_or_builtin(trace, frame, name))
 
 
 @handles(Op.LOAD_NAME_OR_CELL)
 def load_name_or_cell(trace: Machine, frame: Frame, argument: tuple[int, bool]) -> None:
     slot, pops = argument
-    found = entries_of(trace, class_names(frame)).get(trace, frame.code.names[slot])
+    found = entries_of(trace, _class_names(frame)).get(trace, frame.code.names[slot])
     found = found or read_field(trace, frame.slots[slot], CONTENTS)
     if found is None:
         raise _unbound(frame, slot)
@@ -126,21 +159,21 @@ def load_name_or_cell(trace: Machine, frame: Frame, argument: tuple[int, bool]) 
 
 @handles(Op.STORE_NAME)
 def store_name(trace: Machine, frame: Frame, name: str) -> None:
-    entries_of(trace, class_names(frame)).set(trace, name, frame.slots[-1])
+    entries_of(trace, _class_names(frame)).set(trace, name, frame.slots[-1])
     frame.slots.pop()
 
 
 @handles(Op.DELETE_NAME)
 def delete_name(trace: Machine, frame: Frame, name: str) -> None:
-    names = entries_of(trace, class_names(frame))
+    names = entries_of(trace, _class_names(frame))
     if names.get(trace, name) is None:
-        raise undefined(name)
+        raise _undefined(name)
     names.delete(trace, name)
 
 
 @handles(Op.SETUP_ANNOTATIONS)
 def setup_annotations(trace: Machine, frame: Frame, _: None) -> None:
-    names = entries_of(trace, class_names(frame))
+    names = entries_of(trace, _class_names(frame))
     if names.get(trace, "__annotations__") is None:
         names.set(trace, "__annotations__", new_dict(trace))
 
@@ -148,5 +181,5 @@ def setup_annotations(trace: Machine, frame: Frame, _: None) -> None:
 @handles(Op.IMPORT)
 def import_name(trace: Machine, frame: Frame, name: str) -> bool:
     level, names = frame.slots[-2:]
-    args = [Constant(name), trace.fixed(frame.globals), NONE, names, level]
-    return trace.perform(builtin(trace, frame, "__import__"), args, NO_KEYWORDS, 2, PUSH)
+    args = [Constant(name), trace.embed(frame.globals), NONE, names, level]
+    return trace.perform(_builtin(trace, frame, "__import__"), args, NO_KEYWORDS, 2, PUSH)

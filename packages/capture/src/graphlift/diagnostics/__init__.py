@@ -1,0 +1,1 @@
+"""Why each break, recapture and fallback happened, as data."""

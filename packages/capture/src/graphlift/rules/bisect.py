@@ -1,0 +1,34 @@
+"""`bisect`."""
+
+from __future__ import annotations
+
+import bisect
+from typing import Any
+
+from graphlift.interp.functions import run
+from graphlift.interp.registry import Result, rule_for_each
+from graphlift.standins import bisect as standins
+from graphlift.trace.trace import Trace
+from graphlift.trace.values import NONE, ZERO, Constant, Value
+
+
+@rule_for_each(
+    bisect.bisect_left, bisect.bisect_right, bisect.insort_left, bisect.insort_right, keywords=True
+)
+def search(
+    function: Any,
+    trace: Trace,
+    /,
+    a: Value,
+    x: Value,
+    lo: Value = ZERO,
+    hi: Value = NONE,
+    *,
+    key: Value = NONE,
+) -> Result | None:
+    mode = Constant("right" in function.__name__), Constant("insort" in function.__name__)
+    if trace.guard_type(lo) is not int or trace.guard_type(hi) not in (int, type(None)):
+        return None
+    if not issubclass(trace.guard_type(a), list | tuple | range | str):
+        return None
+    return run(trace, standins.search, a, x, lo, hi, key, *mode)

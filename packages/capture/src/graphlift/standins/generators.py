@@ -1,0 +1,48 @@
+"""`throw` and `close`."""
+
+import sys
+from typing import Any
+
+from graphlift_native import reraise
+
+
+def throw_with_traceback(generator: Any, error: BaseException, traceback: Any) -> Any:
+    if traceback is not None:
+        error.__traceback__ = traceback
+    return generator.throw(error)
+
+
+def throw_new(generator: Any, cls: Any) -> Any:
+    try:
+        error = cls()
+    except BaseException as failure:
+        error = failure
+    return generator.throw(error)
+
+
+def throw_to(receiver: Any, error: BaseException) -> tuple[bool, Any]:
+    if isinstance(error, GeneratorExit):
+        close = getattr(receiver, "close", None)
+        if close is not None:
+            close()
+    elif (throw := getattr(receiver, "throw", None)) is not None:
+        try:
+            return False, throw(error)
+        except StopIteration as stop:
+            return True, stop.value
+    reraise(error)
+
+
+_CLOSE_RETURNS = sys.version_info >= (3, 13)
+
+
+def close_generator(generator: Any) -> Any:
+    error = GeneratorExit()
+    error.__context__ = sys.exception()
+    try:
+        generator.throw(error)
+    except GeneratorExit:
+        return None
+    except StopIteration as stop:
+        return stop.value if _CLOSE_RETURNS else None
+    raise RuntimeError("generator ignored GeneratorExit")
