@@ -52,6 +52,17 @@ def breaking(fn, site=None, then=always):
     return Segment(always, lambda x: (fn, (x,), None, (x,)), Exit(after, site))
 
 
+def test_each_segment_counts_its_own_runs():
+    even = Segment(lambda x: None if x % 2 else (x,), always, None)
+    odd = breaking(abs)
+    odd.__init__(lambda x: (x,) if x % 2 else None, odd.runner, odd.exit)
+    fast = dispatcher_of(even, odd)
+    for x in range(5):
+        fast(x)
+    (after,) = odd.exit.entry.segments
+    assert (even.hits, odd.hits, after.hits, fast.hits) == (3, 2, 2, 7)
+
+
 SIGNATURES = [
     lambda: (),
     lambda a, b: (a, b),

@@ -57,6 +57,7 @@ void bind_segment(nb::module_ &module) {
         {"guard", T_OBJECT_EX, offsetof(Segment, guard), READONLY},
         {"runner", T_OBJECT_EX, offsetof(Segment, runner), READONLY},
         {"exit", T_OBJECT_EX, offsetof(Segment, exit), READONLY},
+        {"hits", T_PYSSIZET, offsetof(Segment, hits), 0, "Times that a dispatcher has run it."},
         {"__weaklistoffset__", T_PYSSIZET, offsetof(Segment, weak_references), READONLY},
         {}};
     PyType_Slot slots[] = {

@@ -13,6 +13,7 @@ struct Segment {
     PyObject *guard;
     PyObject *runner;
     PyObject *exit; // an Exit or None
+    Py_ssize_t hits;
     PyObject *weak_references;
 };
 

@@ -124,6 +124,7 @@ class Call {
         dispatcher_->hits++;
         dispatcher_->countdown--;
         auto *segment = as<Segment>(match.segment.ptr());
+        segment->hits++;
         Ref runner = borrow(segment->runner);
         Step step = {borrow(segment->exit), Ref()};
         // A Python function checks for signals by itself. Either way an interrupt is the runner's

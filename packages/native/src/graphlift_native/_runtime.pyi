@@ -75,6 +75,7 @@ def traceback_entry(
 # Dispatch
 
 class Segment:
+    hits: int
     def __init__(
         self,
         guard: Callable[..., tuple[Any, ...] | None],
