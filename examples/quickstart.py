@@ -17,5 +17,5 @@ def softmax(scores):
 softmax(np.array([[1.0, 2.0, 3.0]]))  # The first call runs the function and records it.
 result = softmax(np.array([[3.0, 1.0, 2.0]]))  # This one checks the guards and runs the graph.
 
-print(graphlift.explain(softmax))
+print(graphlift.explain(softmax).to_text(details=True))
 print(f"\nsecond call: {result.round(3)}, cache hits: {graphlift.stats(softmax).hits}")

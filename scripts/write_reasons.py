@@ -11,7 +11,8 @@ _OPENING = """\
 
 # Reasons and remedies
 
-Each finding of a [report](explain.md) has one of these as its `code`."""
+Each finding of a [report](explain.md) has one of these as its `code`. A remedy that would edit
+[an installed package](explain.md#in-an-installed-package) gives way to another."""
 _SECTIONS: list[tuple[str, str, type[Explained]]] = [
     ("Breaks", "Why a graph ended. With `fullgraph=True`, each is an error.", Reason),
     ("Recaptures", "Why a place was captured again. NAME stands for what changed.", Cause),

@@ -47,9 +47,25 @@ def test_the_exit_status_is_the_scripts_and_the_report_still_comes(command, endi
     script = f"double([1])\n{ending}"
     plain, explained = command(script, "script.py", prefix=()), command(script, "script.py")
     assert explained.returncode == plain.returncode != 0
-    assert ("compiled nothing" if ending == "if" else "double, compiled") in explained.stdout
+    assert ("compiled nothing" if ending == "if" else "double: 0 graphs") in explained.stdout
     assert explained.stderr.splitlines()[-1:] == plain.stderr.splitlines()[-1:]
     assert "Interrupt" in ending or "__main__.py" not in explained.stderr
+
+
+def test_many_functions_share_one_screen_unless_more_is_asked_for(command):
+    script = """
+        for n in range(1, 31):
+            exec(f"def f{n}(): graphlift.graph_break()")
+            fast = graphlift.compile(globals()[f"f{n}"])
+            for _ in range(n): fast()
+    """
+    lines = command(script, "script.py").stdout.strip().split("\n")
+    titles = [line for line in lines if "Break" in line]
+    assert len(lines) <= 40 and lines[0].startswith("f30: ") and "--details" in lines[-1]
+    assert titles[:2] == ["f30: Break, 30 times", "f29: Break, 29 times"]
+    assert f"{30 - len(titles)} more findings" in lines[-2]
+    details = command(script, "--details", "script.py").stdout
+    assert (details.count("\nBreak, "), details.count("\nSegment ")) == (30, 60)
 
 
 def test_json_covers_what_was_freed_reset_copied_or_called_late(command, tmp_path):

@@ -221,7 +221,7 @@ def test_history_is_bounded_and_like_recaptures_are_told_once(monkeypatch):
     report = report_after(lambda n: X * n, *[(n,) for n in range(10)], dynamic=False)
     assert (len(report.recaptures), report.recaptures_left_out) == (4, 5)
     assert str(report).count("n changed from") == 1
-    assert "4 recaptures" in str(report) and "5 earlier recaptures left out" in str(report)
+    assert "Recapture, 4 times" in str(report) and "5 earlier recaptures left out" in str(report)
 
 
 def test_neither_history_nor_a_report_keeps_an_object_or_runs_its_repr():
@@ -362,7 +362,9 @@ def test_text_is_short_unless_all_is_asked_for():
         return x
 
     report = report_after(program, (X,))
-    assert "add_99" not in str(report) and "more lines" in str(report)
+    details = report.to_text(details=True)
+    assert "add_1 " not in str(report) and "to_text(details=True)" in str(report)
+    assert "add_1 " in details and "add_99" not in details and "more lines" in details
     assert "add_99" in report.to_text(full=True) and repr(report) == str(report)
 
 
@@ -392,11 +394,11 @@ def test_json_has_a_format_and_these_keys():
     assert stored["format"] == 1 and [" ".join(part) for part in parts] == [
         "name backend stats seconds breaks recaptures recaptures_left_out fallbacks segments "
         "listings questions uncompiled loops",
-        "place code reason remedy plain",
+        "place code reason remedy own plain count",
         "file line function source columns inside",
-        "segment start first call changes",
-        "place code reason remedy name old new guard",
-        "number start first graph nodes guards runner ending stop next seconds code_from",
+        "segment start first call changes cause",
+        "place code reason remedy own name old new guard",
+        "number start first graph nodes guards runner ending stop next seconds code_from runs",
         "name op text inputs spec module place",
         "source text place routine",
     ]

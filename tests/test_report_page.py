@@ -1,5 +1,6 @@
 """The HTML report, in a real browser. With GRAPHLIFT_BROWSER set, a missing one is a failure."""
 
+import dataclasses
 import itertools
 import os
 import runpy
@@ -12,6 +13,8 @@ import numpy as np
 import pytest
 
 import graphlift
+from graphlift import limits
+from graphlift.report.whole import html_of
 
 for module in ("pygments", "fast_sugiyama"):
     pytest.importorskip(module, reason="the page needs the extra `report`")
@@ -151,6 +154,49 @@ def test_a_graph_of_a_thousand_nodes_is_readable_and_searchable(show):
     assert "np.tanh(x @ weight)" in page.inner_text(".line.target")
     page.fill("[type=range]", "50")
     assert rectangles(page, ".canvas .operation rect")[0]["width"] < 0.6 * boxes[0]["width"]
+
+
+def test_a_page_that_is_cut_short_keeps_what_ran_most_and_its_links_work(show, monkeypatch):
+    def model(x, weights):
+        for weight in weights:
+            x = x + np.tanh(x @ weight) * 0.5
+        return x if x.sum() > 0 else -x
+
+    compiled = graphlift.compile(model)
+    for layers, calls in [(150, 1), (160, 5), (170, 1)]:
+        for _ in range(calls):
+            compiled(X, [np.eye(3) for _ in range(layers)])
+    report = graphlift.explain(compiled)
+    monkeypatch.setattr(limits, "PAGE_BYTES", 400_000)
+    html = report.to_html()
+    assert 200_000 < len(html.encode()) <= 400_000
+    page = show(html)
+    assert page.locator(".note h3").first.inner_text() == "Break, 7 times"
+    hottest = page.locator("details.segment:has(.drawing)").first
+    assert "5 runs; 642 operations" in hottest.locator("summary").first.inner_text()
+    drawn = hottest.locator(".box.operation").count()
+    assert drawn and f"to draw {drawn} of its 642" in hottest.inner_text()
+    lost = "all => all.filter(one => !document.getElementById(one.dataset.goto)).length"
+    assert page.locator("[data-goto]:not([data-goto=''])").evaluate_all(lost) == 0
+
+
+@pytest.mark.parametrize("functions, repeats", [(1, 3000), (400, 1)])
+def test_the_page_is_bounded_however_much_there_is(monkeypatch, functions, repeats):
+    def varied(stop, at):
+        return dataclasses.replace(stop, place=dataclasses.replace(stop.place, line=at))
+
+    one = example_report()
+    first = one.segments[0]
+    big = dataclasses.replace(first, guards=first.guards * repeats, runner=first.runner * repeats)
+    many = dataclasses.replace(
+        one,
+        breaks=[varied(one.breaks[0], at) for at in range(repeats)],
+        listings=one.listings * min(repeats, 100),
+        segments=[dataclasses.replace(big, number=at) for at in range(min(repeats, 100))],
+    )
+    monkeypatch.setattr(limits, "PAGE_BYTES", 300_000)
+    html = html_of([many] * functions, "many")
+    assert 150_000 < len(html.encode()) <= 300_000 and "The page has no room for" in html
 
 
 MARKUP = "</script></style></title></svg><b id=\"made\" onclick='x'>&amp;<!--"

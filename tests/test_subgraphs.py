@@ -27,7 +27,7 @@ def test_branches_read_enclosing_values():
         )
         return a + b, a.shape
 
-    text = str(graphlift.explain(one_graph(program)))
+    text = graphlift.explain(one_graph(program)).to_text(details=True)
     assert "def true_fn(" in text and "def false_fn(" in text
 
 

@@ -49,7 +49,7 @@ def check_training(wrap):
         got, compiled = train(wrap, *compilers)
         assert_same(got, want)
         stats = graphlift.stats(compiled)
-        assert stats.hits and "linear" in str(graphlift.explain(compiled)), stats
+        assert stats.hits and "linear" in graphlift.explain(compiled).to_text(details=True), stats
     gathered = [torch.empty_like(got[0][0]) for _ in range(RANKS)]
     dist.all_gather(gathered, got[0][0])
     assert_same(*gathered)

@@ -18,8 +18,11 @@ from graphlift.compiled import all_caches
 from graphlift.diagnostics.logs import follow_environment
 from graphlift.import_hooks import after_import
 from graphlift.report.disk_cache import cache_text
+from graphlift.report.text import Length, text_of
 from graphlift.report.whole import Report, html_of, json_of, report_of, require_page_libraries
 from graphlift.runtime.cache import Cache
+
+_HINT = "For all findings, graphs and guards, add --details or --html FILE before the script."
 
 
 class _Collector:
@@ -68,6 +71,8 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     )
     explain.add_argument("--html", metavar="FILE", type=Path, help="write the report as one page")
     explain.add_argument("--json", metavar="FILE", type=Path, help="write the report as data")
+    details = "print every finding, and the graphs and guards in short"
+    explain.add_argument("--details", action="store_true", help=details)
     explain.add_argument("--full", action="store_true", help="print every node and every guard")
     replace = "with graphlift as the script's torch.compile, as in `run`"
     explain.add_argument("--replace", action="store_true", help=replace)
@@ -119,8 +124,10 @@ def _write(options: argparse.Namespace, collector: _Collector, process: int) -> 
     for path in filter(None, (options.json, options.html)):
         print(f"graphlift: wrote {path}", file=sys.__stderr__)
     if options.json is None and options.html is None:
-        texts = [report.to_text(options.full) for report in reports]
-        _print(f"\n\n{'=' * 80}\n\n".join(texts) or f"{options.script} compiled nothing.")
+        length = Length.of(options.full, options.details)
+        _print(
+            text_of(reports, length, _HINT) if reports else f"{options.script} compiled nothing."
+        )
 
 
 def _print(text: str) -> None:

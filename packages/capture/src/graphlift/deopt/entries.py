@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import graphlift_native as native
@@ -85,6 +85,13 @@ def _names(places: Sequence[Place], arrival: Arrival) -> Iterator[str]:
         yield f"<{arrival.name.lower()}>"
 
 
+class Learned(NamedTuple):
+    """The scalars and the axes that had been seen to change when a capture began."""
+
+    scalars: Container[Source]
+    axes: Mapping[Source, frozenset[int]]
+
+
 class Entry(native.Entry):
     def __init__(self, places: Sequence[Place], arrival: Arrival, is_plain: bool = False) -> None:
         super().__init__()
@@ -96,6 +103,7 @@ class Entry(native.Entry):
         self.changes: dict[Source, int] = {}  # how often each scalar has been seen to change
         self.failed: dict[object, frozenset[object]] = {}  # guards on numbers, by what asked
         self.changed_axes: dict[Source, frozenset[int]] = {}
+        self.learned = Learned((), {})  # at its latest capture
         self.on_error: native.Exit | None = None  # where an error goes in place of the result
         if arrival is Arrival.RESULT:
             self.changes[self.sources[-1]] = 1

@@ -2,29 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from time import perf_counter
 
 from graphlift import limits
-from graphlift.deopt.entries import Arrival, Entry
+from graphlift.deopt.entries import Arrival, Entry, Learned
 from graphlift.diagnostics import logs
-from graphlift.diagnostics.blame import blame_entry, blame_or_caller, caller, spelled
+from graphlift.diagnostics.blame import blame_entry, blame_or_caller, caller, spelled, users_line
 from graphlift.diagnostics.history import BreakRecord, History, RecaptureRecord, key_of
 from graphlift.diagnostics.names import Names
-from graphlift.diagnostics.recaptures import Watch
+from graphlift.diagnostics.recaptures import Miss, Watch
 from graphlift.interp.loop import Ending
 from graphlift.reasons import Cause, Reason
 from graphlift.rules.markers import Questions
 from graphlift.trace.frames import outwards
 from graphlift.trace.trace import Trace
-from graphlift_guards import Failure
+from graphlift_guards import Guard
 
 
 def break_of(trace: Trace, ending: Ending) -> BreakRecord | None:
     if ending.stop is None or ending.stop.reason is Reason.KERNEL:
         return None
     where = blame_or_caller(trace.frame.stack())
-    return BreakRecord(where, ending.stop.reason, ending.stop.detail, ending.end)
+    stop = ending.stop
+    return BreakRecord(where, stop.reason, stop.detail, ending.end, users_line(where))
 
 
 class Account:
@@ -37,6 +37,9 @@ class Account:
         self.backend_name = backend_name
         self.seconds = dict.fromkeys(history.seconds, 0.0)
         self.stop: BreakRecord | None = None
+        self.runs = 0
+        self.learned = entry.learned
+        self.decisions: frozenset[Guard] = frozenset()  # its guards on symbolic sizes
         self._watch: Watch | None = None
         self._since = perf_counter()
 
@@ -46,16 +49,17 @@ class Account:
         self.seconds[phase] += self._since - before
         self.history.seconds[phase] += self._since - before
 
-    def missed(self, trace: Trace, failures: Sequence[Failure]) -> None:
-        """`failures` are the guards of the nearest segment that don't hold."""
+    def missed(self, trace: Trace, miss: Miss) -> None:
+        self.learned = Learned(trace.policy.changes, trace.policy.changed_axes)
         if self.entry.captures > 1:
-            self._watch = Watch(trace, failures)
+            self._watch = Watch(trace, miss)
             self.lap("guards")
 
     def ended(self, trace: Trace, ending: Ending) -> None:
         if self._watch is not None:
-            self._note_recapture(self._watch, trace)
+            self._note_recapture(self._watch, trace, ending)
             self._watch = None
+        self.history.about(self.entry).has_raised = ending.error is not None
         questions = self.history.questions
         for place, (stack, setting) in trace.state(Questions).items():
             if place not in questions and len(questions) < limits.KEPT_RECORDS:
@@ -64,9 +68,18 @@ class Account:
         if stop is not None and key_of(stop.where) not in self.history.breaks:
             self.history.breaks[key_of(stop.where)] = stop
             if log := logs.wanted("breaks"):
-                log.debug("break at %s: %s. %s", stop.where, stop.text, stop.reason.remedy)
+                log.debug("break at %s: %s. %s", stop.where, stop.text, stop.remedy)
+        self.count_runs(1)
+
+    def count_runs(self, runs: int) -> None:
+        """Those that no cached segment counts: the recording, and the hits of one that is gone."""
+        self.runs += runs
+        if self.stop is not None:
+            self.history.break_runs[key_of(self.stop.where)] += runs
 
     def published(self, trace: Trace) -> None:
+        if trace.graph.shape_env is not None:
+            self.decisions = frozenset(trace.graph.shape_env.guards)
         if trace.time and (log := logs.wanted("graphs")):
             log.debug("%s, graph:\n%s", self.title(), trace.graph)
         if log := logs.wanted("guards"):
@@ -80,17 +93,23 @@ class Account:
             return f"segment {self.number}, from the call at {spelled(call)}"
         return f"segment {self.number}, from {start}"
 
-    def _note_recapture(self, watch: Watch, trace: Trace) -> None:
+    def _note_recapture(self, watch: Watch, trace: Trace, ending: Ending) -> None:
         about = self.history.about(self.entry)
-        changes = watch.changes(trace, Names(self.entry))
+        stop = None if ending.stop is None else ending.stop.reason
+        changes = watch.changes(trace, Names(self.entry), stop)
         if about.evicted is not None and not changes:
             changes = [about.evicted]
-        about.evicted = None
+        about.evicted, changes = None, [change.with_remedy() for change in changes]
         start, first = blame_entry(self.entry.places), self.entry.arrival is Arrival.CALL
-        record = RecaptureRecord(self.number, start, first, caller(), changes)
+        cause = None
+        if not changes:
+            cause = Cause.NOT_KEPT if about.has_raised else Cause.DROPPED
+            cause = Cause.UNDER_MODE if watch.miss.is_hidden else cause
+        own = users_line(start)
+        record = RecaptureRecord(self.number, start, first, caller(), changes, cause, own)
         self.history.recaptures.append(record)
         self.history.recaptured += 1
         if log := logs.wanted("recaptures"):
             lines = [f"{c}{f', at {c.where}' if c.where else ''}. {c.remedy}" for c in changes]
-            why = "\n  ".join(lines or [Cause.NOT_KEPT.text])
+            why = "\n  ".join(lines) if cause is None else cause.text
             log.debug("recapture for %s:\n  %s", self.title(), why)

@@ -7,7 +7,7 @@ import itertools
 import os
 import sys
 import traceback
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from graphlift import limits
@@ -27,6 +27,10 @@ class Blame(NamedTuple):
 
     line: Line
     inside: Line | None = None
+
+    @property
+    def innermost(self) -> Line:
+        return self.inside or self.line
 
     def __str__(self) -> str:
         inside = f" (inside {spelled(self.inside)})" if self.inside else ""
@@ -49,10 +53,29 @@ def blame_or_caller(frames: Sequence[Frame | Snapshot]) -> Blame:
 
 def caller() -> Line | None:
     """The line, among the real frames, that made the present call."""
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)) if frame.f_lasti >= 0)
-    frames = (frame for frame in frames if not frame.f_code.co_filename.startswith("<graphlift"))
-    found = _among(Line(frame.f_code, frame.f_lasti // 2) for frame in frames)
+    found = _among(_real_lines())
     return found and found.line
+
+
+def is_called_by_user() -> bool:
+    """Whether the user's own code made the present call, directly or through an array library."""
+    files = (line.file for line in _real_lines() if not is_platform(line.file))
+    return package_of(next(files, "")) is None
+
+
+def users_line(where: Blame | None) -> Line | None:
+    """The user's nearest line, if `where` is in an installed package. Ask during the call."""
+    if where is None or package_of(where.innermost.file) is None:
+        return None
+    lines = itertools.chain([where.line], _real_lines())
+    return next((line for line in lines if is_users(line.file)), None)
+
+
+def _real_lines() -> Iterator[Line]:
+    for frame, _ in traceback.walk_stack(sys._getframe(1)):
+        code = frame.f_code
+        if frame.f_lasti >= 0 and not (code.co_filename.startswith("<graphlift") or is_ours(code)):
+            yield Line(code, frame.f_lasti // 2)
 
 
 def _among(lines: Iterable[Line]) -> Blame | None:
@@ -74,6 +97,13 @@ def is_users(file: str) -> bool:
 def is_platform(file: str) -> bool:
     """Whether it belongs to Python or to an array library, where nobody looks for a fix."""
     return _owner(file) == _PLATFORM
+
+
+def package_of(file: str) -> str | None:
+    """The name of the installed package that it belongs to, which the user can't edit."""
+    if (installed := _installed_path(file)) is not None:
+        return installed.partition(os.sep)[0].removesuffix(".py")
+    return "the standard library" if is_platform(file) else None
 
 
 def _owner(file: str) -> int:

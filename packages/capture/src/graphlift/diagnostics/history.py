@@ -16,11 +16,12 @@ from typing import NamedTuple
 from graphlift import limits
 from graphlift.bytecode.code import Line
 from graphlift.deopt.entries import Arrival, Entry
-from graphlift.diagnostics.blame import Blame, blame_entry, caller, spelled
+from graphlift.diagnostics.blame import Blame, blame_entry, caller, spelled, users_line
 from graphlift.diagnostics.logs import logger
 from graphlift.diagnostics.recaptures import ChangeRecord
+from graphlift.diagnostics.remedies import remedy_of, remedy_of_refusal
 from graphlift.interp.loop import End
-from graphlift.reasons import Explained, Fallback, GraphCaptureError, Reason
+from graphlift.reasons import Cause, Explained, Fallback, GraphCaptureError, Reason
 
 
 def with_detail(reason: Explained, detail: str) -> str:
@@ -37,6 +38,11 @@ class BreakRecord(NamedTuple):
     reason: Reason
     detail: str
     end: End = End.BREAK
+    own: Line | None = None  # the user's nearest line, if it is in an installed package
+
+    @property
+    def remedy(self) -> str:
+        return remedy_of(self.reason, self.where, self.own)
 
     @property
     def text(self) -> str:
@@ -45,7 +51,8 @@ class BreakRecord(NamedTuple):
     def as_error(self) -> GraphCaptureError:
         line, inside = self.where
         text = self.text + (f", inside {spelled(inside)}" if inside else "")
-        return GraphCaptureError(str(line), text, self.reason.remedy)
+        remedy = remedy_of_refusal(self.reason, self.where, self.own or users_line(self.where))
+        return GraphCaptureError(str(line), text, remedy)
 
 
 class RecaptureRecord(NamedTuple):
@@ -54,6 +61,8 @@ class RecaptureRecord(NamedTuple):
     first: bool  # whether a call starts there
     call: Line | None  # the line that called the compiled function
     changes: list[ChangeRecord]
+    cause: Cause | None  # if there are no changes
+    own: Line | None  # the user's nearest line, if it starts in an installed package
 
 
 @dataclasses.dataclass
@@ -62,6 +71,7 @@ class FallbackRecord:
     reason: Explained
     detail: str
     count: int = 0
+    own: Line | None = None  # as in a break
 
 
 @dataclasses.dataclass
@@ -70,6 +80,7 @@ class EntryRecord:
 
     plain: FallbackRecord | None = None  # why its misses run as plain Python
     evicted: ChangeRecord | None = None  # what its last evicted segment was tied to
+    has_raised: bool = False  # whether an operation did in its latest capture
 
 
 @dataclasses.dataclass
@@ -91,6 +102,7 @@ class History:
         self.fallbacks = 0  # besides those that the dispatcher counts itself
         self.seconds: dict[str, float] = dict.fromkeys(("recording", "backend", "guards"), 0.0)
         self.breaks: dict[object, BreakRecord] = {}
+        self.break_runs = collections.Counter[object]()  # besides the hits of cached segments
         self.recaptures = collections.deque[RecaptureRecord](maxlen=limits.KEPT_RECORDS)
         self.recaptured = 0
         self.plain: dict[object, FallbackRecord] = {}
@@ -109,11 +121,14 @@ class History:
 
     def fallback(self, where: Blame | None, reason: Explained, detail: str = "") -> FallbackRecord:
         """The one record of this place and reason."""
-        record = FallbackRecord(where, reason, detail[: limits.DETAIL_CHARACTERS])
         key = key_of(where), reason
+        if (known := self.plain.get(key)) is not None:
+            return known
+        record = FallbackRecord(where, reason, detail[: limits.DETAIL_CHARACTERS])
+        record.own = users_line(where)
         if len(self.plain) < limits.KEPT_RECORDS:
             return self.plain.setdefault(key, record)
-        return self.plain.get(key, record)
+        return record
 
     def runs_plainly(self, entry: Entry, reason: Explained, detail: str = "") -> FallbackRecord:
         """Say why the entry's misses run as plain Python from now on."""

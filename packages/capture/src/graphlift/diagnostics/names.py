@@ -17,8 +17,9 @@ from graphlift import limits
 from graphlift.arrays.adapter import ADAPTERS
 from graphlift.bytecode.code import code_of
 from graphlift.deopt.entries import Arrival, Entry
+from graphlift.diagnostics.blame import package_of
 from graphlift_guards import Guard
-from graphlift_sources import Source, label, sketch, walk
+from graphlift_sources import RootKind, Source, label, sketch, walk
 
 Pieces = Sequence[str | Source]
 
@@ -63,6 +64,19 @@ class Names:
         slot = self._slots.get(walk([source])[0])
         is_writable = self.readable(source) == self.spell(source)
         return self.spell(source, slot and slot.code) if is_writable else None
+
+    def is_users(self, source: Source) -> bool | None:
+        """Whether it starts at a variable or a global of the user's. None: at an argument."""
+        roots = [part for part in walk([source]) if not part.inputs]
+        root = next((one for one in roots if one.root_kind is not RootKind.CONSTANT), roots[0])
+        if root.root_kind is RootKind.GLOBAL:
+            return package_of(str(root.constants[0].get("__file__"))) is None
+        if root not in self._entry.sources:
+            return False
+        if self._entry.arrival is Arrival.CALL:
+            return None
+        slot = self._slots.get(root)
+        return bool(slot and slot.code and package_of(slot.code.co_filename) is None)
 
     def is_among(self, names: Collection[str], source: Source) -> bool:
         is_possible = bool(names) and source.depth <= limits.NAMED_STEPS
@@ -122,6 +136,10 @@ class Names:
             iterator = state[1]
         slot = self._slots.get(_around_generator(iterator))
         return [f"the loop around line {slot.line}" if slot and slot.line else iterator]
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 3] + "..."
 
 
 def _slots(entry: Entry) -> Iterator[_Slot]:

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import functools
-import json
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from types import MethodType
 from typing import NamedTuple
 
 import graphlift_guards as guards
 from graphlift import limits
 from graphlift.bytecode.code import Line, is_ours
 from graphlift.bytecode.ops import STOP
-from graphlift.diagnostics.blame import Blame, blame, is_users
-from graphlift.diagnostics.names import Names
-from graphlift.reasons import Cause
+from graphlift.diagnostics.blame import Blame, blame, is_users, users_line
+from graphlift.diagnostics.names import Names, shortened
+from graphlift.diagnostics.remedies import Changed, remedy_of_change
+from graphlift.interp.unrolling import Laps
+from graphlift.ir import ArraySpec
+from graphlift.reasons import Cause, Reason
 from graphlift.trace.frames import outwards
 from graphlift.trace.trace import Trace
 from graphlift_sources import RootKind, Source, constant
@@ -29,19 +32,35 @@ _BY_GUARD: dict[type, Cause] = {
 _BY_ARRAY = {"type": Cause.TYPE, "sizes": Cause.SIZE, "metadata": Cause.ARRAY_KIND}
 
 
+class Miss(NamedTuple):
+    """The failed guards that explain a miss, and what their segment took to be dynamic."""
+
+    failures: Sequence[guards.Failure] = ()
+    scalars: Container[Source] = ()
+    decisions: Container[guards.Guard] = ()  # its guards on symbolic sizes
+    is_hidden: bool = False  # whether a library's mode kept the segments from being compared
+
+
 class ChangeRecord(NamedTuple):
     """Only short texts, so that it keeps none of the program's objects alive."""
 
     cause: Cause
-    remedy: str
-    name: str
+    changed: Changed
     old: str
     new: str
     guard: str
     where: Blame | None  # the line that depends on it
+    own: Line | None = None  # the user's nearest line, if that one is in an installed package
+    remedy: str = ""
+
+    def with_remedy(self) -> ChangeRecord:
+        """Ask during the call that it is a cause of."""
+        own = users_line(self.where)
+        remedy = remedy_of_change(self.cause, self.changed, self.where, own)
+        return self._replace(own=own, remedy=remedy)
 
     def __str__(self) -> str:
-        return f"{self.name} changed from {self.old} to {self.new}"
+        return f"{self.changed.name} changed from {self.old} to {self.new}"
 
 
 def change_of(
@@ -56,6 +75,8 @@ def change_of(
     if cause is Cause.ALIASING and guard.sources[-1] is constant(STOP):  # It stands for no value.
         cause = Cause.STRUCTURE
         old, new = ("nothing", "a value") if type(guard) is guards.Same else ("a value", "nothing")
+    elif cause is Cause.LAPS:
+        name = "<whether the loop is long>"
     elif cause is Cause.ALIASING:
         name = " and ".join(map(spell, guard.sources[:2]))
     elif type(guard) is guards.TypeIs and (old == new or cause is Cause.IDENTITY):
@@ -64,26 +85,20 @@ def change_of(
     if is_decision and names.is_in_result(guard.source):
         cause = Cause.BRANCH
     new = f"another {new}" if old == new else new
-    name, old, new, text = map(_shortened, (name, old, new, guard.text(spell)))
-    remedy = _remedy(cause, name, names.for_dynamic(guard.source))
-    return ChangeRecord(cause, remedy, name, old, new, text, where)
-
-
-def _remedy(cause: Cause, name: str, option: str | None) -> str:
-    """Fill in the template. `option` is the name for `dynamic=[...]`, if there is one."""
-    dynamic = "True" if option is None else json.dumps([option], ensure_ascii=False)
-    return dynamic.join([part.replace("NAME", name) for part in cause.remedy.split('["NAME"]')])
-
-
-def _shortened(text: str) -> str:
-    most = limits.CHANGE_CHARACTERS
-    return text if len(text) <= most else text[: most - 3] + "..."
+    texts = name, old, new, guard.text(spell)
+    name, old, new, text = [shortened(one, limits.CHANGE_CHARACTERS) for one in texts]
+    changed = Changed(name, names.for_dynamic(guard.source), names.is_users(guard.source))
+    return ChangeRecord(cause, changed, old, new, text, where)
 
 
 def _cause(failure: guards.Failure) -> Cause:
     guard, aspect = failure.guard, failure.difference.aspect
     if guard.source.root_kind is RootKind.AMBIENT:
-        return Cause.LIBRARY_STATE
+        reader = guard.source.constants[0] if guard.source.constants else None
+        is_laps = type(reader) is MethodType and type(reader.__self__) is Laps
+        return Cause.LAPS if is_laps else Cause.LIBRARY_STATE
+    if type(failure.origin) is str:  # No line has asked for it.
+        return Cause.BACK_END_GUARD
     if aspect == "missing" and len(guard.sources) == 1 and type(guard) is not guards.Holds:
         return Cause.STRUCTURE
     if type(guard) is guards.ArrayMatches:
@@ -104,10 +119,10 @@ class Watch:
     new trace guards the same source. Only such a recapture pays for it.
     """
 
-    def __init__(self, trace: Trace, failures: Sequence[guards.Failure]) -> None:
-        self._failures = failures
+    def __init__(self, trace: Trace, miss: Miss) -> None:
+        self.miss = miss
         self._found: dict[Source, Blame | None] = {}
-        origins = [(failure.guard.source, failure.origin) for failure in failures]
+        origins = [(failure.guard.source, failure.origin) for failure in miss.failures]
         wanted = {s: at for s, at in origins if type(at) is Line and not is_users(at.file)}
         require, found = trace.require, self._found
 
@@ -125,36 +140,65 @@ class Watch:
         if wanted:
             trace.require = watching  # type: ignore[method-assign]
 
-    def changes(self, trace: Trace, names: Names) -> list[ChangeRecord]:
-        """Call it once the trace has ended."""
-        changes = []
-        for failure in self._failures:
-            where = self._found.get(failure.guard.source)
-            changes.append(change := change_of(failure, names, _settled(trace, failure), where))
+    def changes(self, trace: Trace, names: Names, stop: Reason | None) -> list[ChangeRecord]:
+        """Call it once the trace has ended. `stop` is why it did, if that was early."""
+        changes: list[ChangeRecord] = []
+        guarded = {guard.source for guard in trace.guards}
+        for failure in self.miss.failures:
+            source = failure.guard.source
+            if changes and source not in guarded and source not in trace.values:
+                continue  # It belongs to a path that this call didn't take.
+            cause = _settled(trace, failure, self.miss, stop)
+            changes.append(change := change_of(failure, names, cause, self._found.get(source)))
             if change.cause in (Cause.BRANCH, Cause.CONDITION):
-                break  # The later guards belong to a path that this call didn't take.
+                break  # So do all the later guards.
         return changes
 
 
-def _settled(trace: Trace, failure: guards.Failure) -> Cause:
-    """A size or a number has become dynamic only if the new trace didn't fix it again."""
-    cause, source = _cause(failure), failure.guard.source
+def _settled(trace: Trace, failure: guards.Failure, miss: Miss, stop: Reason | None) -> Cause:
+    """A size or a number has become dynamic only if it wasn't, and the new trace leaves it free."""
+    cause, guard = _cause(failure), failure.guard
+    if guard in miss.decisions and failure.origin is None:  # It was asked after the trace.
+        return Cause.BACK_END_GUARD
     if cause not in (Cause.SIZE, Cause.NUMBER):
         return cause
-    value = trace.values.get(source)
+    value = trace.values.get(guard.source)
     if cause is Cause.NUMBER and value is not None:
         cls = type(value.real)
-        if cls is not type(failure.guard.arguments()[1]):
+        if cls is not type(guard.arguments()[1]):
             return Cause.NUMBER_TYPE if cls is int or cls is float else Cause.TYPE
+    if guard in miss.decisions:
+        is_needed = stop is Reason.CHANGING_VALUE or _is_specialised(trace, guard)
+        return Cause.EXACT_VALUE if is_needed else Cause.CONDITION
     if trace.policy.dynamic is False:
         return Cause.STATIC
-    shape = value.node.facts.shape if value and value.node else None
-    if shape and all(type(trace.shape_env().simplify(size)) is int for size in shape):
-        return Cause.EXACT_VALUE
+    was_dynamic = cause is Cause.NUMBER and guard.source in miss.scalars
+    return Cause.EXACT_VALUE if was_dynamic or _is_specialised(trace, guard) else cause
+
+
+def _is_specialised(trace: Trace, failed: guards.Guard) -> bool:
+    """Whether the trace holds only for the present value of what has changed."""
+    source = failed.source
+    if type(failed) is guards.ArrayMatches:
+        value = trace.values.get(source)
+        facts = value.node.facts if value and value.node else None
+        if facts is None or facts.is_static or type(facts.example) is not ArraySpec:
+            return True
+        sizes = [facts.shape[axis] for axis in resized_axes(failed, facts.example.shape)]
+        return any(type(trace.shape_env().simplify(size)) is int for size in sizes)
     for guard in trace.guards:
-        if type(guard) is guards.Equals and source in (guard.source, *guard.source.inputs):
-            return Cause.EXACT_VALUE
-    return cause
+        if type(guard) is guards.Equals:
+            # A number's text stands for it. The result of a comparison or of `%` doesn't.
+            is_converted = source in guard.source.inputs and type(guard.value) not in (bool, int)
+            if guard.source is source or is_converted:
+                return True
+    return False
+
+
+def resized_axes(guard: guards.ArrayMatches, shape: Sequence[int]) -> list[int]:
+    """The axes whose size the guard fixes, and that have another in `shape`."""
+    sizes = zip(guard.description.sizes, shape, strict=False)
+    return [axis for axis, (old, new) in enumerate(sizes) if old not in (new, -1)]
 
 
 def first_dead(assumed: guards.GuardSet) -> guards.Failure | None:

@@ -6,7 +6,6 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from xml.etree.ElementTree import Element
 
-from graphlift import limits
 from graphlift.report import parts, wording
 from graphlift.report.drawing import Box, draw
 from graphlift.report.markup import tag
@@ -20,13 +19,11 @@ Anchor = Callable[[parts.Place | None], str | None]  # the id of a place's line,
 
 def flow(segments: Sequence[parts.Segment], prefix: str, anchor: Anchor) -> Element:
     """The call, each segment, each break between segments, and the ways in which a call ends."""
-    boxes: dict[object, Box] = {"call": Box("end", "call", "", "The call", {})}
+    boxes: dict[object, Box] = {"call": Box("end call", "call", "", "The call", {})}
     links: list[tuple[object, object]] = []
     for segment in segments:
         number = segment.number
-        size = (
-            f"{counted(segment.operations, 'operation')}, {counted(len(segment.guards), 'guard')}"
-        )
+        size = f"{counted(segment.runs, 'run')}, {counted(segment.operations, 'operation')}"
         target = {"data_goto": f"{prefix}-s{number}"}
         tooltip = f"From {wording.start_of(segment)}"
         boxes[number] = Box("segment", f"segment {number}", size, tooltip, target)
@@ -67,7 +64,7 @@ def graph_parts(nodes: Sequence[parts.Node], prefix: str, anchor: Anchor) -> Ite
     """Each input is drawn where it is used. So is a value from an earlier part, as a link to it."""
     by_name = {node.name: node for node in nodes}
     ids = {node.name: f"{prefix}-n{at}" for at, node in enumerate(nodes)}
-    operations = [node for node in nodes if node.op != "placeholder"][: limits.DRAWN_NODES]
+    operations = [node for node in nodes if node.op != "placeholder"]
     cuts = _cuts(operations)
     for start, end in itertools.pairwise(cuts):
         own = operations[start:end]

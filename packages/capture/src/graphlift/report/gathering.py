@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import collections
 import copy
 import inspect
 import linecache
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, cast
 
 import graphlift_guards as guards
@@ -17,6 +18,7 @@ from graphlift.diagnostics import history as records
 from graphlift.diagnostics.blame import blame, blame_entry, is_users
 from graphlift.diagnostics.names import Names
 from graphlift.diagnostics.recaptures import ChangeRecord
+from graphlift.diagnostics.remedies import remedy_of
 from graphlift.interp.loop import End
 from graphlift.ir import Graph, Node, map_nodes
 from graphlift.ir.namespace import Namespace
@@ -47,16 +49,20 @@ def findings_of(cache: Cache) -> parts.Findings:
     cached = [segment for entry in entries for segment in segments_of(entry)]
     cached.sort(key=lambda segment: segment.account.number)
     recaptures = [_recapture(record) for record in list(history.recaptures)]
+    runs = collections.Counter(history.break_runs)
+    for segment in cached:
+        if (stop := segment.account.stop) is not None:
+            runs[records.key_of(stop.where)] += segment.hits
     return parts.Findings(
         name=_name(cache),
         backend=cache.options.backend_name,
         stats=stats_of(cache),
         seconds=parts.Seconds(**history.seconds),
-        breaks=[_break(record) for record in list(history.breaks.values())],
+        breaks=[_break(record, runs) for record in list(history.breaks.values())],
         recaptures=recaptures,
         recaptures_left_out=history.recaptured - len(recaptures),
         fallbacks=list(_fallbacks(cache)),
-        segments=[_segment(segment) for segment in cached],
+        segments=[_segment(segment, runs) for segment in cached],
         listings=listings_of(entries, list(history.breaks.values())),
         questions=[
             parts.Question(exact_place(where), setting)
@@ -77,20 +83,28 @@ def _name(cache: Cache) -> str:
 # ---- Findings ----------------------------------------------------------------------------------
 
 
-def _break(record: records.BreakRecord) -> parts.Break:
-    reason, plain = record.reason, _PLAIN.get(record.end, "operation")
-    return parts.Break(exact_place(record.where), reason.name, record.text, reason.remedy, plain)
+def _own(line: Line | None) -> parts.Place | None:
+    return None if line is None else place_of_line(line)
+
+
+def _break(record: records.BreakRecord, runs: Mapping[object, int]) -> parts.Break:
+    finding = exact_place(record.where), record.reason.name, record.text, record.remedy
+    plain, count = _PLAIN.get(record.end, "operation"), runs[records.key_of(record.where)]
+    return parts.Break(*finding, plain, count, own=_own(record.own))
 
 
 def _recapture(record: records.RecaptureRecord) -> parts.Recapture:
-    call = None if record.call is None else place_of_line(record.call)
-    changes = [_change(change) for change in record.changes]
-    return parts.Recapture(record.capture, place_of(record.start), record.first, call, changes)
+    start, changes, cause = place_of(record.start), [*map(_change, record.changes)], None
+    if record.cause is not None:
+        remedy = remedy_of(record.cause, record.start, record.own)
+        finding = start, record.cause.name, record.cause.text, remedy
+        cause = parts.Finding(*finding, own=_own(record.own))
+    return parts.Recapture(record.capture, start, record.first, _own(record.call), changes, cause)
 
 
 def _change(one: ChangeRecord) -> parts.Change:
     finding = one.where and exact_place(one.where), one.cause.name, one.cause.text, one.remedy
-    return parts.Change(*finding, one.name, one.old, one.new, one.guard)
+    return parts.Change(*finding, one.changed.name, one.old, one.new, one.guard, own=_own(one.own))
 
 
 def _fallbacks(cache: Cache) -> Iterator[parts.Fallback]:
@@ -100,11 +114,14 @@ def _fallbacks(cache: Cache) -> Iterator[parts.Fallback]:
     for record in list(cache.history.plain.values()):
         if count := record.count + direct * (record is at_root):
             reason, text = record.reason, records.with_detail(record.reason, record.detail)
-            yield parts.Fallback(place_of(record.where), reason.name, text, reason.remedy, count)
+            remedy = remedy_of(reason, record.where, record.own)
+            finding = place_of(record.where), reason.name, text, remedy
+            yield parts.Fallback(*finding, count, own=_own(record.own))
 
 
 def _uncompiled(segments: list[Segment]) -> Iterator[parts.Uncompiled]:
     by_reason: dict[str, list[Node]] = {}
+    runs = collections.Counter[str]()
     for segment in segments:
         left = {} if segment.compilation is None else segment.compilation.uncompiled
         if segment.compilation is None and segment.recovery is not None:
@@ -112,9 +129,10 @@ def _uncompiled(segments: list[Segment]) -> Iterator[parts.Uncompiled]:
             left = dict.fromkeys(segment.recovery.graph.parts()[1], why)
         for node, reason in left.items():
             by_reason.setdefault(reason, []).append(node)
+        runs.update(dict.fromkeys(left.values(), _runs(segment)))
     for reason, nodes in sorted(by_reason.items(), key=lambda item: -len(item[1])):
         where = nodes[0].origin and blame(outwards(nodes[0].origin.frame))
-        yield parts.Uncompiled(place_of(where), reason, len(nodes))
+        yield parts.Uncompiled(place_of(where), reason, len(nodes), runs[reason])
 
 
 def _loops(cache: Cache) -> Iterator[parts.Loop]:
@@ -138,7 +156,11 @@ def _loops(cache: Cache) -> Iterator[parts.Loop]:
 # ---- Segments ----------------------------------------------------------------------------------
 
 
-def _segment(segment: Segment) -> parts.Segment:
+def _runs(segment: Segment) -> int:
+    return segment.account.runs + segment.hits
+
+
+def _segment(segment: Segment, break_runs: Mapping[object, int]) -> parts.Segment:
     entry, recovery, account = segment.entry, segment.recovery, segment.account
     names = Names(entry)
     text, nodes = None, []
@@ -155,10 +177,11 @@ def _segment(segment: Segment) -> parts.Segment:
         guards=[_guard(guard, segment.guards.origin(guard), names) for guard in segment.guards],
         runner=segment.text,
         ending=_ending(following),
-        stop=None if account.stop is None else _break(account.stop),
+        stop=None if account.stop is None else _break(account.stop, break_runs),
         next=sorted(_numbers_at(following)),
         seconds=parts.Seconds(**account.seconds),
         code_from=str(segment.compilation.where) if segment.compilation else "",
+        runs=_runs(segment),
     )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from xml.etree.ElementTree import Element
+from xml.etree.ElementTree import Element, tostring
 
 from pygments.lexers.python import PythonLexer
 from pygments.token import STANDARD_TYPES
@@ -27,6 +27,11 @@ def tag(name: str, classes: str = "", /, *children: Child, **attributes: object)
         elif child:
             element.text = (element.text or "") + child
     return element
+
+
+def encoded(element: Element) -> bytes:
+    """A name or a line may hold half of a surrogate pair, which is spelled out."""
+    return tostring(element, encoding="unicode", method="html").encode(errors="backslashreplace")
 
 
 def highlighted(lines: Sequence[str]) -> list[list[Child]]:

@@ -18,7 +18,7 @@ function goTo(id) {
   if (target.matches(".box")) return choose(target, true);
   clear(document, "target");
   target.classList.add("target");
-  if (target.matches("details")) target.open = true;
+  for (let fold = target; (fold = fold.closest("details")); fold = fold.parentNode) fold.open = true;
   target.scrollIntoView({ block: target.matches(".line") ? "center" : "start" });
 }
 
@@ -48,7 +48,7 @@ function choose(box, scroll) {
 }
 
 function showView(button) {
-  const buttons = [...button.parentNode.children];
+  const buttons = all(button.parentNode, "button");
   const views = all(button.closest("details"), ".view");
   buttons.forEach((other, at) => {
     other.setAttribute("aria-pressed", other === button);
@@ -101,16 +101,16 @@ document.addEventListener("input", ({ target }) => {
 
 // The source starts at its first finding.
 for (const pane of all(document, ".source")) {
-  const flag = pane.querySelector(".line em");
-  if (flag) centre(flag, pane);
+  const line = document.getElementById(pane.dataset.start);
+  if (line) centre(line, pane);
   pane.scrollLeft = 0;
 }
 
-// A drawing that is wider than its pane starts at its first box.
+// A drawing that is larger than its pane starts at the call, or else at its first box.
 for (const pane of all(document, ".flow, .canvas")) {
-  const box = pane.querySelector(".box");
-  if (box && pane.scrollWidth > pane.clientWidth) {
-    centre(box, pane);
-    pane.scrollTop = 0;
-  }
+  const box = pane.querySelector(".box.call") ?? pane.querySelector(".box");
+  if (!box) continue;
+  centre(box, pane);
+  if (box.matches(".call")) pane.scrollBy(0, pane.clientHeight / 2 - 16);
+  else pane.scrollTop = 0;
 }

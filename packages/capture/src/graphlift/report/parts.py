@@ -33,12 +33,15 @@ class Finding:
     code: str  # its row in docs/reasons.md
     reason: str
     remedy: str
+    # If it is in an installed package, the user's nearest line: `place`, or else a caller's.
+    own: Place | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)
 class Break(Finding):
     place: Place
     plain: Literal["operation", "function", "call"]  # what CPython runs, or runs the rest of
+    count: int = 0  # runs of the segments that end at it
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,7 @@ class Recapture:
     first: bool  # whether a call starts there, rather than going on after a break
     call: Place | None  # the line that called the compiled function
     changes: list[Change]  # empty if no earlier segment was there to compare with
+    cause: Finding | None = None  # if there are no changes
 
 
 @dataclass(frozen=True)
@@ -80,6 +84,7 @@ class Uncompiled:
     place: Place | None  # of the first
     reason: str
     count: int
+    runs: int = 0  # of the segments that they are in
 
 
 @dataclass(frozen=True)
@@ -146,6 +151,7 @@ class Segment:
     next: list[int]  # the segments that can follow it
     seconds: Seconds
     code_from: str = ""  # where its graph's compiled code was made, if it has any
+    runs: int = 0  # the call that recorded it, and its hits
 
     @property
     def operations(self) -> int:

@@ -8,9 +8,10 @@ from importlib.util import find_spec
 
 from graphlift.report.gathering import findings_of
 from graphlift.report.parts import FORMAT, Findings
-from graphlift.report.text import text_of
+from graphlift.report.text import Length, text_of
 from graphlift.runtime.cache import Cache
 
+_HINT = "For all findings, graphs and guards, use to_text(details=True) or to_html()."
 _PAGE_NEEDS = {"pygments": "pygments", "fast_sugiyama": "fast-sugiyama"}
 
 
@@ -20,9 +21,12 @@ class Report(Findings):
     It is plain data, and keeps no object of the program alive. docs/explain.md lists its fields.
     """
 
-    def to_text(self, full: bool = False) -> str:
-        """With `full`, every line of each graph and every guard."""
-        return text_of(self, full)
+    def to_text(self, full: bool = False, *, details: bool = False) -> str:
+        """The summary and the findings that ran most often, on one screen.
+
+        With `details`, every finding, and the graphs and guards in short. With `full`, all of it.
+        """
+        return text_of([self], Length.of(full, details), _HINT)
 
     def to_json(self) -> str:
         return json_of([self])

@@ -7,41 +7,42 @@ from typing import Any
 
 import graphlift_guards as guards
 from graphlift import limits
-from graphlift.arrays.adapter import ADAPTERS, adapter_of
+from graphlift.arrays.adapter import adapter_of
 from graphlift.bytecode.code import Line
-from graphlift.deopt.entries import Entry
+from graphlift.deopt.entries import Entry, Learned
 from graphlift.diagnostics.names import Names
-from graphlift.runtime.segments import Segment, segments_of
+from graphlift.diagnostics.recaptures import Miss
+from graphlift.runtime.misses import Comparison, compare, culprit, fetched, miss_of, shape_at
 from graphlift.trace.policy import SCALARS, Policy
 from graphlift_sources import Source
 
 
-def nearest_miss(entry: Entry, slots: list[Any]) -> tuple[list[guards.Failure], Segment | None]:
-    """The guards that fail in the segment which comes nearest to the call, and that segment."""
-    segments = segments_of(entry)[::-1][: limits.COMPARED_SEGMENTS]
-    if not segments or any(adapter.intercepted() for adapter in ADAPTERS):  # A mode would see us.
-        return [], None
-    compared = [(segment.guards.failures(slots), segment) for segment in segments]
-    return min(compared, key=lambda pair: _distance(pair[0]))
+def learn(entry: Entry, slots: list[Any], generalise: bool) -> Miss:
+    """Compare the call with the entry's segments, and return what explains its miss."""
+    compared = compare(entry, slots)
+    found = culprit(entry, compared, slots)
+    if generalise and compared:
+        nearest = min(compared[: limits.COMPARED_SEGMENTS], key=lambda one: _distance(one.failures))
+        for source in _note_changes(entry, nearest, slots):
+            entry.changes[source] = entry.changes.get(source, 0) + 1
+        if found is not None and found.segment is not nearest.segment:
+            for source in _note_changes(entry, found, slots):
+                entry.changes.setdefault(source, 1)
+        _note_askers(entry, compared[0].failures)
+    return miss_of(found) if compared else Miss(is_hidden=bool(entry.segments))
 
 
-def learn(entry: Entry, slots: list[Any], generalise: bool) -> list[guards.Failure]:
-    """Compare the call with the nearest segment, and return the guards of it that fail."""
-    failures, nearest = nearest_miss(entry, slots)
-    shapes = {} if nearest is None else nearest.shapes
-    for guard in [failure.guard for failure in failures if generalise]:
-        if _is_scalar(guard):
-            entry.changes[guard.source] = entry.changes.get(guard.source, 0) + 1
+def _note_changes(entry: Entry, compared: Comparison, slots: list[Any]) -> list[Source]:
+    """Note the axes that differ from the segment's, and return the scalars that do."""
+    shapes, failed = compared.segment.shapes, [failure.guard for failure in compared.failures]
+    for guard in failed:
         array = guard.source
         while array not in shapes and array.inputs and array.depth > guard.source.depth - 2:
             array = array.inputs[0]  # The guard may be on `array.shape[axis]`.
         if array in shapes:
             axes = _differing_axes(guard, array, shapes[array], slots)
             entry.changed_axes[array] = entry.changed_axes.get(array, frozenset()).union(axes)
-    if generalise and nearest is not None:
-        *_, newest = nearest, *segments_of(entry)  # Another thread may have evicted them all.
-        _note_askers(entry, failures if nearest is newest else newest.guards.failures(slots))
-    return failures[: limits.REPORTED_FAILURES]
+    return [guard.source for guard in failed if _is_scalar(guard)]
 
 
 def _note_askers(entry: Entry, failures: list[guards.Failure]) -> None:
@@ -62,6 +63,7 @@ def _note_askers(entry: Entry, failures: list[guards.Failure]) -> None:
 def policy_for(entry: Entry, dynamic: bool | frozenset[str] | None, may_break: bool) -> Policy:
     """It has copies, since other threads go on learning while its trace runs."""
     names, changes, axes = Names(entry), entry.changes.copy(), entry.changed_axes.copy()
+    entry.learned = Learned(changes, axes)
     is_named = functools.partial(names.is_among, dynamic if type(dynamic) is frozenset else ())
     policy = Policy(dynamic, changes, axes, may_break, names.readable, is_named)
     for asker, failed in entry.failed.copy().items():
@@ -86,15 +88,12 @@ def _differing_axes(
     guard: guards.Guard, source: Source, before: tuple[int, ...], slots: list[Any]
 ) -> list[int]:
     """A view's strides follow the sizes of its base, as those of a row of `nonzero()` do."""
-    try:
-        array = source.fetch(slots)
-    except (LookupError, AttributeError, TypeError, ValueError):
+    shape = shape_at(source, slots)
+    if shape is None or len(shape) != len(before):
         return []
-    adapter = adapter_of(type(array))
-    spec = adapter and adapter.spec(array)
-    if not spec or len(spec.shape) != len(before):
-        return []
-    if spec.shape == before and type(guard) is guards.ArrayMatches:
+    if shape == before and type(guard) is guards.ArrayMatches:
+        array = fetched(source, slots)
+        adapter = adapter_of(type(array))
         is_watching = adapter is not None and adapter.is_subclass(type(array))  # It would see that.
         return [] if is_watching else guard.restrided_dims(array)
-    return [axis for axis, size in enumerate(spec.shape) if size != before[axis]]
+    return [axis for axis, size in enumerate(shape) if size != before[axis]]

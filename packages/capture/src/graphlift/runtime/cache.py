@@ -41,7 +41,7 @@ from graphlift.runtime.forbidding import OPEN_BLOCKS, refuse_capture
 from graphlift.runtime.options import Options as Options
 from graphlift.runtime.options import Shared
 from graphlift.runtime.runner import GRAPH_LINE
-from graphlift.runtime.segments import Segment, segments_of
+from graphlift.runtime.segments import Segment, retire, segments_of
 from graphlift.runtime.trials import Trials, Verdict
 from graphlift.trace.frames import has_handler
 from graphlift_sources import Source
@@ -182,7 +182,7 @@ class Cache:
             for entry in [self.root, *self.entries.values()]:
                 entry.captures = 0
                 for segment in segments_of(entry):
-                    entry.remove(segment)
+                    retire(segment)
             self._loop_changes = changes
         while self.ledger.learned:
             code = self.ledger.learned.pop()
@@ -190,7 +190,7 @@ class Cache:
                 for segment in segments_of(entry):
                     following = cast(Entry, segment.exit.entry).places if segment.exit else ()
                     if _runs(following, code) and not _runs(entry.places, code):
-                        entry.remove(segment)
+                        retire(segment)
 
     def published(self, trace: Machine) -> None:
         """The trace has become a segment, and is about to be closed."""

@@ -12,7 +12,7 @@ from graphlift.diagnostics.blame import blame_entry, caller
 from graphlift.diagnostics.names import Names
 from graphlift.diagnostics.recaptures import change_of
 from graphlift.reasons import GraphCaptureError
-from graphlift.runtime.automatic_dynamic import nearest_miss
+from graphlift.runtime.misses import compare, culprit, miss_of
 
 OPEN_BLOCKS: list[None] = []  # one item for each; appending and popping are atomic
 
@@ -32,7 +32,7 @@ def forbid_capture() -> Iterator[None]:
 
 def refuse_capture(entry: Entry, slots: list[Any]) -> Any:
     """Raise where the program stands, so that after a break its `finally` blocks run."""
-    failures = nearest_miss(entry, slots)[0]
+    failures = miss_of(culprit(entry, compare(entry, slots), slots)).failures
     changes = [change_of(failure, Names(entry)) for failure in failures[:3]]
     where = (changes and changes[0].where) or blame_entry(entry.places)
     why = "; ".join(map(str, changes)) or "no segment is cached for this place"

@@ -29,7 +29,7 @@ from graphlift.runtime.compilation import Compilation, find_twin
 from graphlift.runtime.exits import Next, live_part
 from graphlift.runtime.options import Options, Shared
 from graphlift.runtime.runner import generate
-from graphlift.runtime.segments import Evictor, Segment, index, lowered
+from graphlift.runtime.segments import Evictor, Segment, index, lowered, retire
 from graphlift.runtime.takeover import compile_later, meanwhile
 from graphlift.trace.shadows import guard_distinct
 from graphlift.trace.threads import starting_compilers
@@ -128,7 +128,7 @@ def skip_shared_guards(entry: Entry) -> None:
         evict.segment = weakref.ref(new)
         new.watcher = old.guards.lower((), evict)
         entry.add(new)
-        entry.remove(old)
+        retire(old)
 
 
 def _guard_overlap(trace: Trace, inputs: Sequence[Node]) -> bool:

@@ -47,6 +47,12 @@ def segments_of(entry: native.Entry) -> tuple[Segment, ...]:
     return cast("tuple[Segment, ...]", entry.segments)
 
 
+def retire(segment: Segment) -> None:
+    """Take it out of its entry, and keep the count of its runs."""
+    if segment.entry.remove(segment):
+        segment.account.count_runs(segment.hits)
+
+
 class Evictor:
     """Drops a segment when an object that its guards hold weakly dies."""
 
@@ -57,8 +63,9 @@ class Evictor:
     def __call__(self) -> None:
         entry, segment = self.entry(), self.segment()
         if entry is not None and segment is not None:
-            entry.remove(segment)
+            was_cached = entry.remove(segment)  # It needs no stack, unlike `retire`.
             try:
+                segment.account.count_runs(segment.hits * was_cached)
                 if (dead := first_dead(segment.guards)) is not None:
                     self.record.evicted = change_of(dead, Names(entry), Cause.IDENTITY)
             except Exception:  # An object can die anywhere: with no stack left, or at shutdown.

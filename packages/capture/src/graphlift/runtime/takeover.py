@@ -16,7 +16,7 @@ from graphlift.backends.toolchain import Where
 from graphlift.runtime.background import QUEUE, Owner, Task
 from graphlift.runtime.compilation import Compilation
 from graphlift.runtime.runner import GRAPH
-from graphlift.runtime.segments import Segment, index, lowered, segments_of
+from graphlift.runtime.segments import Segment, index, lowered, retire, segments_of
 from graphlift_guards import GuardSet
 
 
@@ -63,5 +63,5 @@ def _take_over(old: Segment, compilation: Compilation, owner: Owner) -> None:
     if (shared := owner.shared()) is not None and compilation.is_reusable():
         shared.compilations[id(compilation)] = compilation
     owner.entry.add(new)
-    owner.entry.remove(old)
+    retire(old)
     index(owner.entry)
