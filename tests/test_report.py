@@ -5,7 +5,9 @@ import gc
 import inspect
 import itertools
 import json
+import linecache
 import logging
+import os
 import pickle
 import posixpath
 import re
@@ -417,6 +419,21 @@ def test_a_file_that_was_edited_and_run_again_shows_its_new_lines(tmp_path):
         (file := tmp_path / "edited.py").write_text(line + "\n")
         report = report_after(runpy.run_path(str(file))["program"], (X,))
         assert report.listings[0].lines == [line]
+
+
+def test_a_function_may_be_freed_while_the_sources_are_checked(monkeypatch, tmp_path):
+    (file := tmp_path / "first.py").write_text("\n")
+    kept = graphlift.compile(lambda x: x + 1)
+    kept(X), kept(X)
+    monkeypatch.setattr(linecache, "cache", {})
+    linecache.getlines(str(file))
+    doomed = [graphlift.compile(lambda x: x - 1)]
+    doomed[0](X)
+    stat = os.stat
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "stat", lambda *a, **k: (doomed.clear(), gc.collect(), stat(*a, **k))[2])
+        report = graphlift.explain(kept)
+    assert not doomed and report.stats.hits == 1
 
 
 def test_without_the_extra_the_page_names_it_and_jupyter_gets_text(monkeypatch):
