@@ -168,6 +168,7 @@ def test_an_option_of_compile_is_a_remedy_in_a_package_too(shelf):
     assert graphlift.explain(called(shelf["scale"], *calls, dynamic=["x"])).recaptures == []
 
 
+@pytest.mark.needs_no_capture("it reads the table of reasons")
 def test_no_remedy_for_a_package_speaks_of_rewriting_its_code():
     edits = r"\b(remov\w+|avoid|use (it|operations)|test for|move|vectorise|keep the decision)\b"
     for reason in [*Reason, *Cause, *Fallback]:
