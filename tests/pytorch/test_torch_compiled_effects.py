@@ -230,7 +230,7 @@ def test_the_report_says_what_the_back_end_left_and_why():
     report = graphlift.explain(ran.compiled)
     assert [one.count for one in report.uncompiled] == [1, 1]
     assert "2 of 4 operations run compiled (50%)" in str(report)
-    assert "its shape depends on data" in str(report)
+    assert "Its shape depends on data" in str(report)
 
 
 @pytest.mark.needs_no_backend("it has one of its own")
