@@ -125,10 +125,12 @@ CAPTURE = ROOT / "packages" / "capture" / "src" / "graphlift"
 # Within graphlift, each group imports only from those before it.
 LAYERS = [
     "_version limits reasons markers control pristine interruptions introspection import_hooks",
-    *"bytecode standins ir arrays trace passes recorder interp regions rules loops".split(),
+    *"bytecode standins ir arrays standalone".split(),
+    *"trace passes recorder interp regions rules loops".split(),
     "adapters backends extend",
     *"deopt diagnostics runtime".split(),
-    "compiled dims exporting",
+    "compiled dims detaching exporting guarding",
+    "saving",
     *"report api __main__ __init__".split(),
 ]
 

@@ -12,12 +12,17 @@ from graphlift_native import get_recursion_limit, set_recursion_limit
 
 if TYPE_CHECKING:
     from graphlift.api import (
+        LoadError,
+        SaveError,
         compile,
         explain,
         forbid_capture,
         fx_backend,
+        guards_of,
+        load,
         replace_torch_compile,
         reset,
+        save,
         stats,
         unsafe_skip_shared_guards,
         wait,
@@ -34,7 +39,9 @@ __all__ = [
     "Dim",
     "Exported",
     "GraphCaptureError",
+    "LoadError",
     "Report",
+    "SaveError",
     "Stats",
     "check",
     "compile",
@@ -46,12 +53,15 @@ __all__ = [
     "fx_backend",
     "get_recursion_limit",
     "graph_break",
+    "guards_of",
     "is_compiling",
     "is_exporting",
+    "load",
     "mark_dynamic",
     "mark_static",
     "replace_torch_compile",
     "reset",
+    "save",
     "set_recursion_limit",
     "stats",
     "unsafe_skip_shared_guards",
@@ -65,6 +75,8 @@ if not TYPE_CHECKING:  # A type checker would take it to allow any name.
 
     def __getattr__(name: str) -> Any:
         """The interpreter loads on first use, so that a library can use the markers for free."""
+        if name == "testing":
+            return importlib.import_module("graphlift.testing")
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         modules = (importlib.import_module(f"graphlift.{one}") for one in _LAZY_MODULES)

@@ -6,7 +6,9 @@ import contextlib
 import contextvars
 import functools
 import inspect
+import os
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 
 import graphlift.regions.control_flow
@@ -20,9 +22,13 @@ from graphlift.runtime.cache import Cache, Options
 from graphlift.runtime.forbidding import forbid_capture as forbid_capture
 from graphlift.runtime.publishing import skip_shared_guards
 from graphlift.runtime.stats import Stats, stats_of
+from graphlift_guards import LoadError as LoadError
+from graphlift_guards import SaveError as SaveError
 from graphlift_sources import label
 
 if TYPE_CHECKING:
+    from graphlift.exporting import Exported
+    from graphlift.guarding.call_guards import CallGuards
     from graphlift.report import Report
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -90,8 +96,10 @@ def compile(
     The result behaves as `fn` does. Its first call records; later calls check guards and run the
     graphs. Without `fn`, this returns a decorator.
 
-    backend: "eager"; "auto", for the best installed compiler, in the background; a compiler's name;
-        or a callable `backend(graph, input_specs)` that returns a callable.
+    backend: "eager", which replays the operations; "auto", for the best installed compiler, in the
+        background; "numba" for NumPy; "xla" for NumPy and JAX; "inductor", or another of
+        `torch.compiler.list_backends()`, for torch; the name of one that an installed package
+        registers; or a callable `backend(graph, input_specs)` that returns a callable.
     fullgraph: raise `GraphCaptureError` in place of a break.
     dynamic: whether sizes, ints and floats are run-time values: True from the start, None once they
         have changed, False never. A list of names, such as ["x", "self.step"], is as None, but
@@ -202,6 +210,57 @@ def explain(compiled: Callable[..., Any]) -> Report:
     from graphlift.report.whole import report_of
 
     return report_of(_cache_of(compiled))
+
+
+def guards_of(
+    fn: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    all_paths: bool = False,
+) -> CallGuards:
+    """A `GuardSet` of all that this call reads. Its `holds(*args, **kwargs)` checks a later one.
+
+    The call's effects don't happen. Where capture can't follow it to the end, the set covers all
+    that any path through the code could read; if that can't be told, it raises `GraphCaptureError`.
+
+    all_paths: always cover every path, as a compiler of whole functions needs. Numbers that are
+        passed as arguments may then have any value, and arrays any sizes.
+    """
+    from graphlift.guarding.call_guards import guard_call
+
+    if not callable(fn):
+        raise TypeError(f"guards_of() needs a callable, not {type(fn).__name__}")
+    if not isinstance(args, tuple | list):
+        raise TypeError(f"args must be a tuple of arguments, not {type(args).__name__}")
+    if not isinstance(kwargs, Mapping | None) or any(type(key) is not str for key in kwargs or ()):
+        raise TypeError("kwargs must be None, or a dict with strings as its keys")
+    if type(all_paths) is not bool:
+        raise TypeError(f"all_paths must be True or False, not {all_paths!r}")
+    return guard_call(fn, args, kwargs or {}, all_paths)
+
+
+def save(program: Exported, path: str | os.PathLike[str]) -> None:
+    """Write an exported program to one file, with its weights as they are now.
+
+    It raises `SaveError` for what can't be saved. If it fails, an older file stays as it was.
+    """
+    from graphlift.exporting import Exported
+    from graphlift.saving import programs
+
+    if not isinstance(program, Exported):
+        raise TypeError(f"save() needs what export() returned, not {type(program).__name__}")
+    programs.save(program, Path(path))
+
+
+def load(path: str | os.PathLike[str]) -> Exported:
+    """The program that `save` wrote. It needs its array library, and none of the model's code.
+
+    It runs no code from the file, and raises `LoadError` if that is damaged or of a newer format.
+    """
+    from graphlift.saving import programs
+
+    return programs.load(Path(path))
 
 
 def unsafe_skip_shared_guards(compiled: Callable[..., Any]) -> None:

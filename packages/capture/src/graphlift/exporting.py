@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn, cast
 
@@ -17,6 +18,7 @@ from graphlift.bytecode.code import Line
 from graphlift.compiled import Compiled, call_target
 from graphlift.deopt.entries import Entry, NextStep, Transfer
 from graphlift.deopt.materialise import HeapEffects, Plan
+from graphlift.detaching import Captured, assemble, detach
 from graphlift.diagnostics.names import Names
 from graphlift.dims import Marker
 from graphlift.interp.loop import End, Ending
@@ -25,11 +27,22 @@ from graphlift.ir import ArraySpec, Node
 from graphlift.recorder.interception import Bypasses
 from graphlift.runtime.cache import Cache, Options, signature_of
 from graphlift.runtime.segments import segments_of
-from graphlift_sources import Source
+from graphlift.standalone.errors import ConstraintError as ConstraintError
+from graphlift.standalone.errors import NotStandalone
+from graphlift.standalone.program import Standalone, broken_constraints, runner
+from graphlift.standalone.structures import Weight, build
+from graphlift.trace.members import CONTENTS, store_field
+from graphlift.trace.recipes import Journal, KeyedJournal
+from graphlift.trace.values import ATOMS
+from graphlift_guards import Absent, Equals, GuardSet
+from graphlift_sources import Source, cell_contents, dict_item, field, local
 
-
-class ConstraintError(ValueError):
-    """An exported program was called with inputs that it wasn't exported for."""
+_OBJECT = local("object", 0)
+# By the function that stores in an object, the step that reads the same place.
+_READERS: dict[Any, Callable[[Source, Any], Source]] = {
+    dict.__setitem__: dict_item,
+    store_field: lambda base, one: cell_contents(base) if one is CONTENTS else field(base, one),
+}
 
 
 class _Watched(list[Any]):
@@ -67,16 +80,14 @@ class _ExportCache(Cache):
     def _refuse_inputs(self, entry: Entry, slots: list[Any]) -> NoReturn:
         segments = segments_of(entry)
         failures = segments[0].guards.failures(slots, limits.REPORTED_FAILURES) if segments else []
-        lines = [f"  {failure.text(Names(entry).spell)}" for failure in failures]
-        lines = lines or ["  an object that it was exported with no longer exists"]
-        raise ConstraintError("\n".join(["the inputs break the program's constraints:", *lines]))
+        raise broken_constraints(failures, Names(entry).spell)
 
     def note_ending(self, trace: Machine, ending: Ending) -> None:
         self._result = None
         if ending.end is End.RETURN and ending.value is not None:
             self._result = ending.value.ref
             journals, actions = cast(_Watched, trace.journals), cast(_Watched, trace.actions)
-            lines = [journals.lines[at] for at in range(len(journals))]
+            lines = [journals.lines[at] for at, one in enumerate(journals) if _lasts(trace, *one)]
             for at, action in enumerate(actions):
                 if action.until is None and not action.recipe.late:  # Not undone, nor a mere count.
                     lines.append(actions.lines[at])
@@ -96,8 +107,37 @@ class _ExportCache(Cache):
         live = [node for node in self.graph.nodes if node.op == "placeholder"]
         self.inputs = {id(trace.inputs[node].real): node for node in live}  # by example array
         self.sources = {node: trace.inputs[node].source for node in live}
-        structure = Plan(HeapEffects((), ()), trace.time, self._result)
-        self.output = structure.run(functools.partial(_shown, trace))
+        self.adapters = set(trace.adapters)
+        self.result = result = Plan(HeapEffects((), ()), trace.time, self._result)
+        read = [trace.values[source] for source in result.sources]
+        self.specialised = {value.source: value.real for value in read if value.specialised}
+        self.output, _ = assemble(result, functools.partial(_shown, trace), _shown_shape)
+
+
+def _lasts(trace: Machine, owner: Source, journal: Journal) -> bool:
+    """Whether the object is left changed. If it isn't, guard the values that were put back."""
+    if type(journal) is not KeyedJournal or journal.store not in _READERS:
+        return True
+    real, needed = trace.values[owner].real, []
+    for function, (key, *stored) in journal.writes(trace.time):
+        if type(key) is not str and journal.store is not store_field:
+            return True
+        source, here = (_READERS[journal.store](base, key) for base in (owner, _OBJECT))
+        if stored and stored[0] is source:
+            continue
+        if function is journal.store and type(stored[0]) not in ATOMS:
+            return True
+        guard, now = (Equals(one, *stored) if stored else Absent(one) for one in (source, here))
+        if GuardSet([now]).lower()(real) is None:
+            return True
+        needed.append(guard)
+    for guard in needed:
+        trace.require(guard)
+    return False
+
+
+def _shown_shape(cls: type, sizes: tuple[Any, ...]) -> object:
+    return cls(sizes) if all(type(size) is int for size in sizes) else sizes
 
 
 def _shown(trace: Machine, ref: Source | Node) -> object:
@@ -120,8 +160,11 @@ class Exported:
     ranges: for each named or marked size, the least and the greatest value (None: no bound)
     """
 
-    def __init__(self, run: Compiled, cache: _ExportCache, bound: inspect.BoundArguments) -> None:
-        self._run, self._signature, self._keywords = run, bound.signature, list(bound.kwargs)
+    def __init__(
+        self, run: Compiled, cache: _ExportCache, bound: inspect.BoundArguments, positional: int
+    ) -> None:
+        self._run, self.__signature__, self._keywords = run, bound.signature, list(bound.kwargs)
+        self._positional = positional
         self.graph = cache.graph
         names = Names(cache.root)
         self.inputs = {names.readable(source): node for node, source in cache.sources.items()}
@@ -134,12 +177,14 @@ class Exported:
         self.output_structure = cache.output
         segment = segments_of(cache.root)[0]
         self.guards = [guard.text(names.spell) for guard in segment.guards]
+        parts = self.graph, cache.adapters, cache.result, cache.specialised
+        self._captured = Captured(run.__wrapped__, names, segment.guards, *parts)
         env = self.graph.shape_env
         symbols = () if env is None else [s for s, source in env.sources.items() if source]
         self.ranges = {str(symbol): env.bounds(symbol) for symbol in symbols}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        bound = self._signature.bind(*args, **kwargs)
+        bound = self.__signature__.bind(*args, **kwargs)
         args, kwargs, target = bound.args, bound.kwargs, self._run.__wrapped__
         if list(kwargs) == self._keywords or kwargs.keys() != set(self._keywords):
             return self._run(*args, **kwargs)
@@ -150,6 +195,45 @@ class Exported:
 
     def __str__(self) -> str:
         return str(self.graph)
+
+    def to_torch(self) -> Any:
+        """The program as a `torch.export.ExportedProgram`, which shares its weights."""
+        from graphlift.adapters.torch.exported_program import to_torch
+
+        try:
+            return to_torch(self._standalone())
+        except NotStandalone as error:
+            raise ValueError(f"can't convert the program for torch: {error}") from None
+
+    def _standalone(self) -> Standalone:
+        call = self.__signature__, self._positional, self._keywords, self.input_structure
+        return detach(self._captured, *call, self.ranges)
+
+
+class Loaded(Exported):
+    """What `load` returns. It has its own weights, and guards on its arguments alone."""
+
+    def __init__(self, program: Standalone) -> None:
+        self._program, self._call = program, runner(program)
+        self.__signature__, self.graph = program.signature, program.graph
+        self.inputs = {one.name: node for node, one in program.inputs.items()}
+        self.parameters = {one.parameter: n for n, one in program.inputs.items() if one.parameter}
+        self.input_structure = program.arguments
+        self.output_structure = build(program.result, self._shown, shape=_shown_shape)
+        self.guards = [guard.text(program.spell) for guard in program.guards]
+        self.ranges = program.ranges
+        self.weights = types.MappingProxyType(program.weights)
+
+    def _shown(self, ref: Node | Source | Weight) -> object:
+        if isinstance(ref, Source):
+            return self._program.spell(ref)
+        return ref if isinstance(ref, Node) else ref.name
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._call(args, kwargs)
+
+    def _standalone(self) -> Standalone:
+        return self._program
 
 
 def _with_nodes(value: Any, nodes: Mapping[int, Node]) -> Any:
@@ -193,4 +277,4 @@ def export(
     if not cache.root.segments:
         raise RuntimeError("export() captured nothing, as the call ran as plain Python")
     cache.marks = None
-    return Exported(Compiled(target, cache, (target,)), cache, bound)
+    return Exported(Compiled(target, cache, (target,)), cache, bound, len(args))

@@ -59,6 +59,15 @@ def activate() -> None:
         _module_count = len(modules)
 
 
+def built_in_adapter(name: str) -> Adapter | None:
+    """Import the library of this name, if an adapter for it comes with graphlift."""
+    if "." in name or name not in _BUILT_IN:
+        return None
+    importlib.import_module(name)
+    activate()
+    return next((adapter for adapter in ADAPTERS if adapter.name == name), None)
+
+
 def _register_once(name: str, adapter: Adapter) -> None:
     adapter = _made.setdefault(name, adapter)
     if adapter not in ADAPTERS:

@@ -48,6 +48,7 @@ class Adapter(abc.ABC):
     member_tables: Container[str] = ()  # private dicts whose items users write as attributes
     own_call: OwnCall | None = None
     loop_rules = ""  # a module of graphlift's that teaches loop kernels the library
+    serialiser = ""  # likewise, one whose `SERIALISER` lets the library's programs be saved
 
     @abc.abstractmethod
     def is_array_type(self, cls: type) -> bool:

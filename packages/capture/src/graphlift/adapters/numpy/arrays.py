@@ -35,13 +35,12 @@ def _by_id(names: Sequence[str]) -> dict[int, str]:
     return {id(function): name for function, name in functions if function is not None}
 
 
-FUNCTIONS = _by_id(
-    [
-        *tables.STATIC,
-        *sorted(tables.SIZED_BY_DATA | tables.TYPED_BY_DATA | tables.WRITING_FUNCTIONS),
-        *"full einsum shape ndim size iscomplexobj isrealobj".split(),
-    ],
-)
+OPERATIONS = [
+    *tables.STATIC,
+    *sorted(tables.SIZED_BY_DATA | tables.TYPED_BY_DATA | tables.WRITING_FUNCTIONS),
+    *"full einsum shape ndim size iscomplexobj isrealobj".split(),
+]
+FUNCTIONS = _by_id(OPERATIONS)
 _DRAWS = {
     id(getattr(owner, name)): name
     for owner in _GENERATORS
@@ -71,6 +70,7 @@ class NumPy(Adapter):
     name = "numpy"
     nests = warns = True
     loop_rules = "graphlift.adapters.numpy.loops"
+    serialiser = "graphlift.adapters.numpy.saving"
     writable_values = (type(np.dtype("V")),)  # The names of its fields can be set.
 
     def is_array_type(self, cls: type) -> bool:

@@ -17,19 +17,20 @@ is_grad_enabled = binding("is_grad_enabled")
 is_inference_enabled = binding("is_inference_mode_enabled")
 is_autocast_enabled = binding("is_autocast_enabled")
 is_autocast_cached = binding("is_autocast_cache_enabled")
-_autocast_dtype = binding("get_autocast_dtype")
+autocast_dtype = binding("get_autocast_dtype")
+default_dtype = binding("get_default_dtype")
 _increment, _decrement = (
     binding("autocast_increment_nesting"),
     binding("autocast_decrement_nesting"),
 )
-_AUTOCAST_DEVICES = ("cpu", "cuda", "mps", "xpu")
+AUTOCAST_DEVICES = ("cpu", "cuda", "mps", "xpu")
 _SETTINGS = (
-    *(is_grad_enabled, is_inference_enabled, binding("get_default_dtype")),
+    *(is_grad_enabled, is_inference_enabled, default_dtype),
     *(private.is_deterministic, private.is_any_autocast_enabled),
 )
 AUTOCAST: tuple[Reading, ...] = (
-    *[(is_autocast_enabled, (device,)) for device in _AUTOCAST_DEVICES],
-    *[(_autocast_dtype, (device,)) for device in _AUTOCAST_DEVICES],
+    *[(is_autocast_enabled, (device,)) for device in AUTOCAST_DEVICES],
+    *[(autocast_dtype, (device,)) for device in AUTOCAST_DEVICES],
 )
 # Whether one reading tells that autocast is off. "Any" leaves Apple's GPU out.
 _HAS_SUMMARY = private.is_any_autocast_enabled and not torch.backends.mps.is_built()
@@ -70,7 +71,7 @@ def autocast_depth() -> int:
 SETTERS: dict[Any, Any] = {
     private.set_grad_enabled: is_grad_enabled,
     binding("set_autocast_enabled"): is_autocast_enabled,
-    binding("set_autocast_dtype"): _autocast_dtype,
+    binding("set_autocast_dtype"): autocast_dtype,
     binding("set_autocast_cache_enabled"): is_autocast_cached,
 }
 # And each that takes no argument, with its inverse.

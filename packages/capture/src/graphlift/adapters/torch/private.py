@@ -52,7 +52,8 @@ has_storage = _need("_C._has_storage")
 TENSOR_CLASSES = find("_tensor_classes") or ()
 FUNCTIONS = _need("_C._VariableFunctions")
 FUNCTION_PREFIX = f"{type(FUNCTIONS).__name__}."  # of their qualified names
-NAMESPACES = frozenset(f"torch._C.{name}" for name in ("_nn", "_linalg", "_fft", "_special"))
+BINDINGS_BY_NAMESPACE = {name: find(f"_C._{name}") for name in ("nn", "linalg", "fft", "special")}
+NAMESPACES = frozenset(f"torch._C._{name}" for name in BINDINGS_BY_NAMESPACE)
 base_of = _need("_C.TensorBase._base").__get__
 group_tensors = find("_C._group_tensors_by_device_and_dtype")
 has_torch_function = find("_C._has_torch_function")
@@ -309,6 +310,20 @@ def dtensor_state(tensor: Any) -> tuple[Any, ...]:
     spec, is_marked = tensor._spec, MARK_OF_PARAMETER in vars(tensor)
     order = tuple(map(tuple, spec.shard_order or ()))
     return tensor._local_tensor, spec.mesh, spec.placements, order, is_marked
+
+
+# Export
+
+check = find("_check")
+
+
+def higher_order(name: str) -> Any:
+    """The operator itself. `torch.cond` and its like would have Dynamo trace their bodies."""
+    return getattr(importlib.import_module(f"torch._higher_order_ops.{name}"), f"{name}_op")
+
+
+def is_registered_container(cls: type) -> bool:
+    return cls in importlib.import_module("torch.utils._pytree").SUPPORTED_NODES
 
 
 # Dynamo

@@ -144,6 +144,12 @@ def _is_refused(qualified: str, every: Sequence[_Overload]) -> bool:
     return library == "aten" and (name in _REFUSED or not is_dense)
 
 
+def is_recordable(qualified: str) -> bool:
+    """Whether some call of this operator can be a node."""
+    every = overloads(qualified)
+    return bool(every) and not _is_refused(qualified, every)
+
+
 @functools.lru_cache(maxsize=4096)
 def judge(
     qualified: str, only: str | None, count: int, keywords: bool, tensors: tuple[Place, ...]

@@ -74,6 +74,11 @@ _OPERATOR_METHODS = frozenset(
     "__or__ __xor__ __rand__ __ror__ __rxor__ __eq__ __ne__ __lt__ __le__ __gt__ __ge__ "
     "__invert__".split()
 )
+# The names of all the bindings above, which are operations though no schema says so.
+UNSCHEMED = frozenset(
+    {*_CONVERSIONS, *_FROM_DATA, *_OPERATOR_METHODS, "new", "requires_grad_"}
+    | {method.__name__ for method in RESHAPING}
+)
 # What torch's operators that are written in Python call by name: in `torch`, or on the tensor.
 _RELIES_ON: dict[str, list[tuple[ModuleType | None, str]]] = {
     "__len__": [(None, "dim"), (None, "shape")],
@@ -105,7 +110,7 @@ WRAPPERS: set[CodeType] = set()
 _FIELDS = [
     vars(TensorBase)[name] for name in ("dtype", "device", "layout", "requires_grad", "shape")
 ]
-_PLAIN_DTYPES = frozenset(
+PLAIN_DTYPES = frozenset(
     dtype
     for dtype in vars(torch).values()
     if type(dtype) is torch.dtype and not str(dtype).startswith(("torch.q", "torch.bits"))
@@ -132,7 +137,7 @@ def _spec(array: Any) -> ArraySpec | None:
     if array.layout is not torch.strided or array.is_nested or array.is_meta:
         return None
     has_elements = private.has_storage(array) or wrappers.is_live(array)
-    if (dtype := array.dtype) not in _PLAIN_DTYPES or not has_elements:
+    if (dtype := array.dtype) not in PLAIN_DTYPES or not has_elements:
         return None
     layout = tuple(array.shape), TensorBase.stride(array)
     fields = "torch", type(array), dtype, *layout, array.device, array.requires_grad, None
@@ -153,6 +158,7 @@ class Torch(Adapter):
     has_hidden_state = ("requires_grad",)
     member_tables = private.MEMBER_TABLES
     own_call = OWN_CALL
+    serialiser = "graphlift.adapters.torch.saving"
 
     def is_array_type(self, cls: type) -> bool:
         return cls is torch.Tensor or cls is torch.nn.Parameter or subclasses.is_supported(cls)

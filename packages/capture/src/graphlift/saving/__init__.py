@@ -1,0 +1,1 @@
+"""The file format of exported programs. docs/deployment.md specifies it."""
