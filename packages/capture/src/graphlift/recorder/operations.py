@@ -80,6 +80,7 @@ def record(
     is_impure = bool(operation.writes or operation.stateful)
     trace.impure |= is_impure
     if is_impure and trace.speculating is None:
+        trace.before_effect(adapter, operation, reals)
         run = functools.partial(_run, trace, function, reals, real_kwargs)
         if operation.opaque:
             run = functools.partial(overrides.run, trace, function, run, lowering.arrays)

@@ -105,6 +105,9 @@ class Trace:
             place = str(line or self.line())
             self.refusal, self.alert = GraphCaptureError(place, reason, remedy), Reason.LIMIT
 
+    def before_effect(self, adapter: Any, operation: Any, args: Any) -> None:
+        """An impure operation is about to run. A trace that must leave nothing behind can break."""
+
     def shape_env(self) -> Any:
         env = self.graph.shape_environment()
         if env.on_guard is None:
