@@ -31,18 +31,8 @@ from graphlift.standalone.errors import ConstraintError as ConstraintError
 from graphlift.standalone.errors import NotStandalone
 from graphlift.standalone.program import Standalone, broken_constraints, runner
 from graphlift.standalone.structures import Weight, build
-from graphlift.trace.members import CONTENTS, store_field
-from graphlift.trace.recipes import Journal, KeyedJournal
-from graphlift.trace.values import ATOMS
-from graphlift_guards import Absent, Equals, GuardSet
-from graphlift_sources import Source, cell_contents, dict_item, field, local
-
-_OBJECT = local("object", 0)
-# By the function that stores in an object, the step that reads the same place.
-_READERS: dict[Any, Callable[[Source, Any], Source]] = {
-    dict.__setitem__: dict_item,
-    store_field: lambda base, one: cell_contents(base) if one is CONTENTS else field(base, one),
-}
+from graphlift.trace.restored import guard_restored
+from graphlift_sources import Source
 
 
 class _Watched(list[Any]):
@@ -87,7 +77,8 @@ class _ExportCache(Cache):
         if ending.end is End.RETURN and ending.value is not None:
             self._result = ending.value.ref
             journals, actions = cast(_Watched, trace.journals), cast(_Watched, trace.actions)
-            lines = [journals.lines[at] for at, one in enumerate(journals) if _lasts(trace, *one)]
+            lasting = [at for at, one in enumerate(journals) if not guard_restored(trace, *one)]
+            lines = [journals.lines[at] for at in lasting]
             for at, action in enumerate(actions):
                 if action.until is None and not action.recipe.late:  # Not undone, nor a mere count.
                     lines.append(actions.lines[at])
@@ -112,28 +103,6 @@ class _ExportCache(Cache):
         read = [trace.values[source] for source in result.sources]
         self.specialised = {value.source: value.real for value in read if value.specialised}
         self.output, _ = assemble(result, functools.partial(_shown, trace), _shown_shape)
-
-
-def _lasts(trace: Machine, owner: Source, journal: Journal) -> bool:
-    """Whether the object is left changed. If it isn't, guard the values that were put back."""
-    if type(journal) is not KeyedJournal or journal.store not in _READERS:
-        return True
-    real, needed = trace.values[owner].real, []
-    for function, (key, *stored) in journal.writes(trace.time):
-        if type(key) is not str and journal.store is not store_field:
-            return True
-        source, here = (_READERS[journal.store](base, key) for base in (owner, _OBJECT))
-        if stored and stored[0] is source:
-            continue
-        if function is journal.store and type(stored[0]) not in ATOMS:
-            return True
-        guard, now = (Equals(one, *stored) if stored else Absent(one) for one in (source, here))
-        if GuardSet([now]).lower()(real) is None:
-            return True
-        needed.append(guard)
-    for guard in needed:
-        trace.require(guard)
-    return False
 
 
 def _shown_shape(cls: type, sizes: tuple[Any, ...]) -> object:

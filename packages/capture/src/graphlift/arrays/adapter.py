@@ -137,6 +137,10 @@ class Adapter(abc.ABC):
         """An array with the same elements and memory of its own, for `verify=True`."""
         return copy.copy(array)
 
+    def element_bytes(self, array: Any) -> Any:
+        """Its elements as a contiguous buffer, for a checksum. TypeError if they can't be had."""
+        return memoryview(array).tobytes()
+
     def forward_method(self, cls: type) -> str | None:
         """For a class of the library's modules, the method that gets the arguments of a call."""
         return None

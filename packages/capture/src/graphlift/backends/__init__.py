@@ -21,6 +21,7 @@ _BUILT_IN = {
     "numba": ("graphlift.backends.numba", "numba"),
     "xla": ("graphlift.backends.xla", "jax"),
 }
+COMPILER_PACKAGES = frozenset(package for _, package in _BUILT_IN.values())
 
 
 def eager(graph: Graph, input_specs: Sequence[Any]) -> Callable[..., Sequence[Any]]:

@@ -17,6 +17,7 @@ from typing import Any
 from graphlift import markers
 from graphlift.arrays.adapter import ADAPTERS, Adapter
 from graphlift.ir import ArraySpec, control_flow
+from graphlift.ir.printing import describe
 from graphlift.standalone.errors import NotStandalone
 from graphlift.standalone.serialiser import Serialiser, serialiser_of
 from graphlift.standalone.structures import KINDS, Collection, Instance, Omitted, Weight
@@ -80,7 +81,7 @@ class Encoder:
         if id(function) in _FUNCTION_NAMES:
             return _FUNCTION_NAMES[id(function)]
         if (found := self._ask(lambda one: one.function_name(function))) is None:
-            raise NotStandalone(f"it calls {label(function)}, which is no plain array operation")
+            raise NotStandalone(f"it calls {describe(function)}, which is no plain array operation")
         return ".".join(found)
 
     def member(self, name: str) -> str:

@@ -21,6 +21,7 @@ _DATES = (np.datetime64, np.timedelta64)  # Their type doesn't tell their unit.
 _NUMBERS = frozenset(kind for kind in np.sctypeDict.values() if np.dtype(kind).kind in "biufc")
 _ARRAY_TYPES = _NUMBERS | {np.ndarray, *_DATES}
 _GENERATORS = (np.random.Generator, np.random.RandomState)
+GLOBAL_GENERATOR = np.random.mtrand._rand
 # NumPy's Python code that is interpreted like the user's. The rest runs for real, as one break.
 _INTERPRETED = tuple(
     "errstate. seterr geterr getbufsize setbufsize iinfo. finfo.tiny IndexExpression. "
@@ -157,13 +158,14 @@ class NumPy(Adapter):
         return "forward" if callable(getattr(cls, "forward", None)) else None
 
     def saved_state(self, args: Sequence[Any]) -> Callable[[], object] | None:
-        generator: Any = args[0] if args else None
+        generator = args[0] if args and type(args[0]) in _GENERATORS else GLOBAL_GENERATOR
         if type(generator) is np.random.RandomState:
             return functools.partial(generator.set_state, generator.get_state(legacy=False))
-        if type(generator) is np.random.Generator:
-            bits = generator.bit_generator
-            return functools.partial(setattr, bits, "state", bits.state)
-        return None
+        bits = generator.bit_generator
+        return functools.partial(setattr, bits, "state", bits.state)
+
+    def element_bytes(self, array: Any) -> Any:
+        return array.tobytes()
 
     def ambient(self) -> Sequence[tuple[Callable[..., Any], tuple[Any, ...]]]:
         return [(modes.current_modes, ())]

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 from graphlift.adapters.numpy import modes, tables
-from graphlift.adapters.numpy.arrays import GRIDS, NUMPY, OPERATIONS
+from graphlift.adapters.numpy.arrays import GLOBAL_GENERATOR, GRIDS, NUMPY, OPERATIONS
 from graphlift.arrays.operations import leaves
 from graphlift.arrays.provenance import original
 from graphlift.ir import ArraySpec
@@ -22,7 +22,6 @@ from graphlift.standalone.serialiser import Readings, Serialiser, State
 _SCALARS = {cls.__name__: cls for cls in np.sctypeDict.values() if NUMPY.is_array_type(cls)}
 _UFUNC_METHODS = ("reduce", "accumulate", "reduceat", "outer", "at")
 _SPECIAL = "scipy.special"  # the one other module whose ufuncs are known
-_GLOBAL_GENERATOR = np.random.mtrand._rand
 
 
 def _without_directives(name: str) -> Callable[[Any], Any]:
@@ -98,14 +97,14 @@ class _NumPy(Serialiser):
             return "scalar", value.dtype, value.tobytes()
         if type(value) is type and _SCALARS.get(value.__name__) is value:
             return "class", value.__name__
-        return ("global_generator",) if value is _GLOBAL_GENERATOR else None
+        return ("global_generator",) if value is GLOBAL_GENERATOR else None
 
     def decode(self, kind: str, *parts: Any) -> Any:
         makers: dict[str, Callable[..., Any]] = {
             "dtype": _dtype,
             "scalar": lambda dtype, data: np.frombuffer(data, dtype)[0],
             "class": _SCALARS.__getitem__,
-            "global_generator": lambda: _GLOBAL_GENERATOR,
+            "global_generator": lambda: GLOBAL_GENERATOR,
         }
         return makers[kind](*parts)
 

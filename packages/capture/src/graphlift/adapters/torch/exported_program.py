@@ -6,6 +6,7 @@ dispatches the operations to fake tensors, and reads no bytecode.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import math
@@ -44,17 +45,14 @@ def to_torch(program: Standalone) -> Any:
     args, kwargs, shapes = example.call()
     state = program.libraries.get(TORCH)
     module = _module(program, args, kwargs)
-    run = functools.partial(
-        torch.export.export,
-        *(module, args, kwargs),
-        dynamic_shapes=shapes,
-        strict=False,
-        prefer_deferred_runtime_asserts_over_guards=True,
-    )
-    if not state:
-        return run()
-    with SERIALISER.entered({**state, "autocast": {}}):
-        return run()
+    entered = SERIALISER.entered({**state, "autocast": {}}) if state else contextlib.nullcontext()
+    with entered:
+        return torch.export.export(
+            *(module, args, kwargs),
+            dynamic_shapes=shapes,
+            strict=False,
+            prefer_deferred_runtime_asserts_over_guards=True,
+        )
 
 
 class _Example:

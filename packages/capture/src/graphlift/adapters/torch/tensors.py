@@ -286,6 +286,14 @@ class Torch(Adapter):
     def copy(self, array: Any) -> Any:
         return TensorBase.clone(array)
 
+    def element_bytes(self, array: Any) -> Any:
+        if self.is_subclass(type(array)) or _spec(array) is None:
+            raise TypeError("it isn't a plain dense tensor")
+        memory = bytearray(array.nbytes)
+        if memory:
+            torch.frombuffer(memory, dtype=array.dtype).view(array.shape).copy_(array.detach())
+        return memory
+
     def forward_method(self, cls: type) -> str | None:
         return "forward" if issubclass(cls, torch.nn.Module) else None
 
