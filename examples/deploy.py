@@ -1,6 +1,6 @@
 """Export a pretrained sentence encoder, and run it where transformers isn't.
 
-It saves the program, and loads it in a process that can't import transformers. That process calls it
+It saves the program, and loads it in a process that can't import transformers. There it is called
 at another batch size and length: as it is, through ONNX Runtime, and compiled by AOTInductor.
 """
 

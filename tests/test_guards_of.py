@@ -62,6 +62,7 @@ READS = [
     ("SCALE", "SCALE = 3.0"),
     ("NAME", "NAME = 'b'"),
     ("THING is None", "THING = None"),
+    ("config if isinstance(config, Base) else 0", "config = Config()"),
     ("x + TABLE", "TABLE = TABLE + 1"),
     ("x + TABLE", "TABLE[1] = 7"),
     ("TABLE", "TABLE[1] = 7"),
@@ -81,6 +82,7 @@ READS = [
     ("config.get()", "Base.get = lambda self: 0"),
     ("getattr(config, 'ex' + NAME, 0)", "config.exa = 1"),
     ("getattr(config, 'shi' + 'ft'[:len(NAME) + 1])", "Base.shift = 2"),
+    ("'{0.shift}'.format(config)", "Base.shift = 2"),
     ("slotted.a", "slotted.a = 2"),
     ("MODE is Mode.FAST", "MODE = Mode.SLOW"),
     ("helper(x)", "SCALE = 3.0"),
@@ -112,7 +114,7 @@ def world(body):
 
 @pytest.fixture(autouse=True)
 def short_loops(monkeypatch):
-    monkeypatch.setattr("graphlift.limits.STEPS", 300)
+    monkeypatch.setattr("graphlift.limits.REHEARSED_ITERATIONS", 20)
 
 
 @pytest.mark.parametrize("before", BEFORE)

@@ -351,6 +351,7 @@ def edited(path, old, new):
         ('"attribute", "shape"', '"attribute", "ctypes"', "calls 'ctypes'"),
         ('"<f8"', '"|O"', "array of objects"),
         ('"offset": 0', '"offset": 64', "doesn't fit"),
+        ('["node", 1]', '["spec", {}]', "unknown tag 'spec'"),
         ('["node", 1]', '["node", 99]', "damaged"),
         ('["graph", "true_fn"', '["class", "true_fn"', "damaged"),
     ],

@@ -81,6 +81,8 @@ def test_a_program_comes_back(tmp_path):
     with torch.inference_mode():
         program = load(tmp_path / "file")
     assert_is_the_sample(program)
+    with torch.no_grad():
+        assert not program(ramp(2, 3), gain=ramp(3))["y"].requires_grad
 
 
 @pytest.mark.parametrize("is_loaded", [False, True])
@@ -129,7 +131,7 @@ def test_to_torch_refuses_what_it_would_get_wrong():
     x = ramp(2)
     with pytest.raises(ValueError, match="a tensor of its own"):
         export(lambda a, b: a - b, (x, x)).to_torch()
-    with pytest.raises(ValueError, match="uses numpy"):
+    with pytest.raises(ValueError, match="a is an array of numpy"):
         export(lambda a: a * 2, (pytest.importorskip("numpy").ones(2),)).to_torch()
 
 

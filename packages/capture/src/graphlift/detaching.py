@@ -22,7 +22,15 @@ from graphlift.rules.construction import layout_of
 from graphlift.standalone.errors import NotStandalone
 from graphlift.standalone.program import ARGS, KWARGS, Input, Size, Standalone
 from graphlift.standalone.serialiser import serialiser_of
-from graphlift.standalone.structures import Collection, Instance, Weight, fields_of, slots_of
+from graphlift.standalone.structures import (
+    COLLECTIONS,
+    Collection,
+    Instance,
+    Omitted,
+    Weight,
+    fields_of,
+    slots_of,
+)
 from graphlift_sources import RootKind, Source, label, walk
 
 _DICTS = (dict, collections.OrderedDict)
@@ -81,7 +89,7 @@ def detach(
 class _Detacher:
     def __init__(self, captured: Captured) -> None:
         self.captured, self.names = captured, captured.names
-        self.slots = [captured.target, (), {}]
+        self.slots: list[Any] = [captured.target, (), {}]
         self.adapters = set(captured.adapters)
         self.weights: dict[str, Any] = {}
         self._by_id: dict[int, Weight] = {}
@@ -192,9 +200,12 @@ class _Detacher:
                 return ref
             return specialised[ref] if ref in specialised else self._value(ref)
 
-        result, made = assemble(self.captured.result, value_of, Collection)
-        self._made = {id(one) for one in made if one is not None}
-        return self._template(result, 0)
+        try:
+            result, made = assemble(self.captured.result, value_of, Collection)
+            self._made = {id(one) for one in made if one is not None}
+            return self._template(result, 0)
+        except TypeError as error:  # A step needs a real value, or a key is an instance.
+            raise NotStandalone(f"its result can't be built from data alone ({error})") from error
 
     def _template(self, value: Any, depth: int) -> Any:
         def each(parts: Iterable[Any]) -> tuple[Any, ...]:
@@ -207,31 +218,29 @@ class _Detacher:
             return cls(each(value))
         if cls is dict:
             return dict(each(value.items()))
-        if cls is set or cls is collections.OrderedDict:
-            return Collection(cls, each(value if cls is set else value.items()))
+        if cls in COLLECTIONS:
+            return Collection(cls, each(value.items() if cls in _DICTS else value))
         if self._is_array(value):
             return self._weight(value, None)
-        if isinstance(value, type) and depth:
-            return (
-                f"{value.__module__}.{value.__qualname__}"
-                if layout_of(value) is not value
-                else value
-            )
-        base, is_new = layout_of(cls), id(value) in self._made
-        if cls is Collection or is_library_value(cls):
+        base: Any = layout_of(cls)
+        is_new = id(value) in self._made
+        if cls in (Collection, slice, range) or is_library_value(cls):
             return value
         if issubclass(cls, tuple):
             kind, items = "tuple", each(tuple.__iter__(value))
         elif is_new and base in _DICTS:
-            kind, items = "dict", each(base.items(value))  # type: ignore[attr-defined]
+            kind, items = "dict", each(base.items(value))
         elif is_new and base in (object, types.SimpleNamespace):
             kind, items = "object", ()
-        elif is_new and not isinstance(value, slice | frozenset | range):
+        elif is_new:
             raise NotStandalone(f"its result has a {label(cls)} in it")
         else:
             return value
         fields = fields_of(cls) if kind == "tuple" else ()
-        attributes = dict(each(_attributes(value).items()))
+        attributes = {
+            name: Omitted(label(part)) if isinstance(part, type) else each([part])[0]
+            for name, part in _attributes(value).items()
+        }
         return Instance(cls.__module__, cls.__qualname__, kind, fields, items, attributes)
 
 

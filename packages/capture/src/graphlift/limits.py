@@ -13,6 +13,7 @@ STEPS = 100_000  # calls and loop iterations in one segment
 LOOP_ITERATIONS = 4096  # iterations that one frame unrolls, not counting those with a new array
 LOOP_NODES = 4096  # operations in those iterations
 LOOP_STEPS = 16_000  # calls and inner iterations in them
+REHEARSED_ITERATIONS = 512  # of one frame that `guards_of` follows, before it covers every path
 FEW_ITERATIONS = 16  # up to this many may take any steps: that is a big program, not a long loop
 LAPS = 200  # times in a row that light segments go round a loop with a break in it
 HOT_ITERATIONS = 64  # of a loop, past which it goes to a back end that takes loops

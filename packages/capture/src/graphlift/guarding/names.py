@@ -46,7 +46,7 @@ def _instructions(real: CodeType) -> Iterator[tuple[Op, Any, int]]:
         (op, argument), following = code.decode(at)
         for part in argument if op is Op.SEQUENCE else [(op, argument)]:
             if part[0] is not Op.NOP:
-                yield *part, at
+                yield part[0], part[1], at
         at = following
 
 

@@ -36,11 +36,11 @@ from graphlift.standalone.structures import slots_of
 from graphlift.trace.values import ATOMS, NUMBERS
 from graphlift_sources import Source, label
 
-# Standard modules whose code reads only what it is given, but for the builtins below.
+# Standard modules whose results follow from what they are given, but for the builtins below.
 _PURE_MODULES = frozenset(
     "builtins abc _abc bisect _bisect cmath collections _collections _collections_abc contextlib "
     "dataclasses enum _functools heapq _heapq itertools math numbers operator _operator reprlib "
-    "types typing".split()
+    "types typing _warnings".split()
 )
 _IMPURE_BUILTINS = frozenset("__import__ breakpoint eval exec globals input open".split())
 _FRAME_WORDS = frozenset("__globals__ __builtins__ __subclasses__ __closure__ f_globals".split())
@@ -128,8 +128,8 @@ class Reach:
         # `is` can tell an argument from another object that is just like it.
         given = [item.source for item in self._first.values() if item.is_argument]
         others = [item.source for item in self._first.values() if not item.is_argument]
-        if len(given + others) > 1:
-            self._require(guards.Distinct(given + others))
+        if given:
+            self._require(guards.Distinct(given, others))
 
     def _require(self, guard: guards.Guard) -> None:
         self._guards.add(guard, self._line)
@@ -159,6 +159,8 @@ class Reach:
                 self._require(guards.Same(source, first.source))
                 if is_argument or not first.is_argument:
                     return None
+            if not is_argument:
+                self._require(guards.Is(source, value))
         if adapter is not None:
             return self._array(item, adapter)
         if issubclass(cls, type):
@@ -173,8 +175,7 @@ class Reach:
         if cls is BuiltinFunctionType or cls in C_METHODS or cls in _DESCRIPTORS:
             return self._builtin(source, value)
         if any(one.is_handle_type(cls) for one in ADAPTERS):  # Each call draws anew.
-            kind = guards.TypeIs(source, cls) if is_argument else guards.Is(source, value)
-            return self._require(kind)
+            return self._require(guards.TypeIs(source, cls))
         return self._instance(item)
 
     def _use(self, adapter: Adapter) -> None:

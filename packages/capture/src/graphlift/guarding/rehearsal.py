@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Sequence
 from typing import Any
 
 import graphlift_native as native
-from graphlift import markers
+from graphlift import limits, markers
 from graphlift.arrays.adapter import Adapter, adapter_of, is_library_value
 from graphlift.arrays.operations import Operation
 from graphlift.deopt.entries import Entry, call_entry
@@ -22,16 +23,26 @@ from graphlift.reasons import Break, Reason
 from graphlift.recorder.interception import Bypasses
 from graphlift.runtime.automatic_dynamic import policy_for
 from graphlift.runtime.exits import arrive
+from graphlift.trace.frames import Frame
 from graphlift.trace.shadows import guard_distinct
 from graphlift.trace.values import ATOMS, Sourced
 from graphlift_guards import Equals, GuardSet, Is, Present
-from graphlift_sources import RootKind, Source, walk
+from graphlift_sources import RootKind, Source, fetch_all, walk
 
-# They give an object that is stored, and so the same one each time.
-_STORED = ("dict_item", "list_item", "tuple_item", "cell_contents", "type_lookup", "class_item")
+
+class _Iterations(collections.Counter[Frame]):
+    pass
 
 
 class _Rehearsal(Machine):
+    def count_iteration(self, frame: Frame) -> None:
+        counts = self.state(_Iterations)
+        counts[frame] += 1
+        if counts[frame] > limits.REHEARSED_ITERATIONS:
+            self.end_with(Break(Reason.LIMIT, "a long loop"))
+        else:
+            super().count_iteration(frame)
+
     def before_effect(self, adapter: Adapter, operation: Operation, args: Sequence[Any]) -> None:
         if operation.opaque:
             raise Break(Reason.UNKNOWN_CALL, "an operation whose effects are unknown")
@@ -57,7 +68,7 @@ def rehearse(function: Any, slots: list[Any], guards: GuardSet) -> str | None:
         with native.recursion_scope(strict=False):
             ending = interpret(trace, arrive(trace, entry, slots))
         why = _why_incomplete(trace, ending)
-        if why is None and not _guard_the_rest(trace, entry):
+        if why is None and not _guard_the_rest(trace, entry, slots):
             why = "it reads an array whose elements can't be seen"
         guard_distinct(trace)
         for guard in trace.guards:
@@ -92,24 +103,29 @@ def _why_incomplete(trace: Machine, ending: Ending) -> str | None:
     return None
 
 
-def _guard_the_rest(trace: Machine, entry: Entry) -> bool:
+def _guard_the_rest(trace: Machine, entry: Entry, slots: list[Any]) -> bool:
     """A segment fetches anew what it only passes along or computes with, so it guards no more."""
     from_arguments = set(entry.sources)
     for source in walk(trace.values):
         if not from_arguments.isdisjoint(source.inputs):
             from_arguments.add(source)
     trace.frame = None  # type: ignore[assignment]
-    for value in list(trace.values.values()):
-        if value.specialised or value.source.root_kind is RootKind.AMBIENT:
-            continue
+    loose = [
+        value
+        for value in trace.values.values()
+        if not value.specialised and value.source.root_kind is not RootKind.AMBIENT
+    ]
+    fetched = fetch_all([value.source for value in loose], slots)
+    for value, again in zip(loose, fetched, strict=True):
         try:
-            _guard_value(trace, value, value.source in from_arguments)
+            _guard_value(trace, value, value.source in from_arguments, again is value.real)
         except TypeError:
             return False
     return True
 
 
-def _guard_value(trace: Machine, value: Sourced, is_argument: bool) -> None:
+def _guard_value(trace: Machine, value: Sourced, is_argument: bool, is_stored: bool) -> None:
+    """What isn't stored, such as the tuple of a dict's keys, is another object at each fetch."""
     source, real, cls = value.source, value.real, type(value.real)
     adapter = adapter_of(cls)
     if adapter is not None and not adapter.is_scalar_type(cls):
@@ -120,9 +136,7 @@ def _guard_value(trace: Machine, value: Sourced, is_argument: bool) -> None:
         found = []
     elif cls in ATOMS or adapter is not None or is_library_value(cls):
         found = [Equals(source, real)]
-    elif value.shadow is None and source.step.name in (*_STORED, "field") and not value.checked:
-        found = [Is(source, real)]
     else:
-        found = [] if value.checked else [Present(source)]
+        found = [Is(source, real) if is_stored else Present(source)]
     for guard in found:
         trace.require(guard)

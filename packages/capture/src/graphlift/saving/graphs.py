@@ -55,10 +55,12 @@ def decode_graph(data: dict[str, Any], decoder: Decoder) -> Graph:
     nodes = dict(enumerate([graph.placeholder(checked(name, str)) for name in data["inputs"]]))
     for entry in data["operations"]:
         target = decoder.function(entry["function"]) if "function" in entry else None
-        bodies = {at: _region(*entry["args"][at], decoder) for at in _BODIES.get(id(target), ())}
+        bodies = {at: _region(entry["args"][at], decoder) for at in _BODIES.get(id(target), ())}
         decoder.references["node"] = nodes.__getitem__
-        args = [bodies.get(at) or decoder(part) for at, part in enumerate(entry["args"])]
-        kwargs = {name: decoder(part) for name, part in entry.get("kwargs", {}).items()}
+        args: list[Any] = [bodies.get(at) or decoder(part) for at, part in enumerate(entry["args"])]
+        kwargs = {decoder.keyword(k): decoder(part) for k, part in entry.get("kwargs", {}).items()}
+        if target is control_flow.fail and not issubclass(args[0], Exception):
+            raise ValueError("a branch raises what is no exception")
         if target is not None:
             node = graph.call_function(target, args, kwargs)
         elif "method" in entry:
@@ -71,7 +73,8 @@ def decode_graph(data: dict[str, Any], decoder: Decoder) -> Graph:
     return graph
 
 
-def _region(tag: str, name: str, data: dict[str, Any], decoder: Decoder) -> Region:
+def _region(entry: list[Any], decoder: Decoder) -> Region:
+    tag, name, data = entry
     if tag != "graph":
         raise ValueError(f"a body has the tag {tag!r}")
     return Region(checked(name, str), decode_graph(data, decoder))

@@ -23,7 +23,8 @@ from graphlift.standalone.structures import Weight, leaves
 from graphlift_guards import GuardSet, LoadError, SaveError
 from graphlift_sources import Source
 
-_PARAMETER_KINDS = {kind.name.lower(): kind for kind in type(inspect.Parameter.KEYWORD_ONLY)}
+_KINDS = "positional_only positional_or_keyword var_positional keyword_only var_keyword".split()
+_PARAMETER_KINDS = {name: getattr(inspect.Parameter, name.upper()) for name in _KINDS}
 
 
 def save(exported: Exported, path: Path) -> None:
@@ -86,6 +87,9 @@ def load(path: Path) -> Exported:
                 return Loaded(_program(opened))
         except LoadError as error:
             raise LoadError(f"can't load {path}: {error}") from error.__cause__
+        except ImportError as error:
+            problem = f"it needs {error.name}, which can't be imported"
+            raise LoadError(f"can't load {path}: {problem} ({error})") from error
         except MemoryError:
             raise
         except Exception as error:  # What a wrong byte leads to depends on where it is.
@@ -109,7 +113,9 @@ def _program(opened: zipfile.ZipFile) -> Standalone:
     ]
     graph = decode_graph(manifest["graph"], decoder)
     placeholders, _, outputs = graph.parts()
+    decoder.references["spec"] = decoder.spec
     arguments = checked(decoder(manifest["arguments"]), dict)
+    del decoder.references["spec"]  # It holds an array's class, which a graph must not get at.
     decode_sources(manifest["sources"], decoder)
     guards = GuardSet([decode_guard(entry, decoder) for entry in manifest["guards"]])
     decoder.references["weight"] = {name: Weight(name) for name in arrays}.__getitem__
@@ -125,11 +131,8 @@ def _program(opened: zipfile.ZipFile) -> Standalone:
 
 
 def _library(name: str) -> tuple[Adapter, Serialiser]:
-    try:
-        adapter = built_in_adapter(name)
-    except ImportError as error:
-        raise LoadError(f"it needs {name}, which can't be imported ({error})") from error
-    serialiser = adapter and serialiser_of(adapter)
+    adapter = built_in_adapter(name)
+    serialiser = None if adapter is None else serialiser_of(adapter)
     if adapter is None or serialiser is None:
         raise LoadError(f"it is for the library {name!r}, whose programs graphlift can't load")
     return adapter, serialiser

@@ -7,7 +7,6 @@ is never a value: it appears only as a name, which is looked up in an allowlist.
 from __future__ import annotations
 
 import builtins
-import collections
 import math
 import operator
 import struct
@@ -20,7 +19,14 @@ from graphlift.ir import ArraySpec, control_flow
 from graphlift.ir.printing import describe
 from graphlift.standalone.errors import NotStandalone
 from graphlift.standalone.serialiser import Serialiser, serialiser_of
-from graphlift.standalone.structures import KINDS, Collection, Instance, Omitted, Weight
+from graphlift.standalone.structures import (
+    COLLECTIONS,
+    KINDS,
+    Collection,
+    Instance,
+    Omitted,
+    Weight,
+)
 from graphlift_guards import LoadError
 from graphlift_sources import label
 
@@ -39,16 +45,12 @@ _FUNCTIONS: dict[str, Any] = {
     "graphlift.fail": control_flow.fail,
 }
 _FUNCTION_NAMES = {id(function): name for name, function in _FUNCTIONS.items()}
-_ERRORS = [one for one in vars(builtins).values() if type(one) is type]
-_CLASSES = {
-    cls.__name__: cls
-    for cls in (
-        *(bool, int, float, complex, str, bytes, type(None), type(...), slice, range),
-        *(tuple, list, dict, set, frozenset, collections.OrderedDict),
-        *[cls for cls in _ERRORS if issubclass(cls, Exception)],
-    )
-}
-_SEQUENCES = {cls.__name__: cls for cls in (tuple, list, frozenset)}
+_ERRORS: list[Any] = [one for one in vars(builtins).values() if type(one) is type]
+_VALUES: list[Any] = [bool, int, float, complex, str, bytes, type(None), type(...), slice, range]
+_VALUES += [tuple, list, dict, *COLLECTIONS]
+_VALUES += [cls for cls in _ERRORS if issubclass(cls, Exception)]
+_CLASSES: dict[str, Any] = {cls.__name__: cls for cls in _VALUES}
+_SEQUENCES: dict[str, Any] = {"tuple": tuple, "list": list, "frozenset": frozenset}
 _EXACT_INT_BITS = 53
 
 
@@ -117,15 +119,13 @@ class Encoder:
             return self.references[cls](value)
         if cls is bytes:
             return ["bytes", value.hex()]
-        if cls is ArraySpec:
-            return ["spec", self.spec(value)]
         tag, *parts = self._parts(value)
         return [tag, *map(self, parts)]
 
     def _parts(self, value: Any) -> tuple[Any, ...]:
         cls = type(value)
         if cls in _SEQUENCES.values():
-            return cls.__name__, *value
+            return label(cls), *value
         if cls is dict:
             return "dict", *[part for pair in value.items() for part in pair]
         if cls is slice or cls is range:
@@ -134,7 +134,7 @@ class Encoder:
             return "complex", value.real, value.imag
         if value is ...:
             return ("ellipsis",)
-        if cls is type and _CLASSES.get(value.__name__) is value:
+        if cls is type and value in _VALUES:
             return "class", value.__name__
         if cls in (Weight, Omitted, Collection, Instance):
             return cls.__name__.lower(), *vars(value).values()
@@ -151,14 +151,14 @@ class Encoder:
         if cls is dict:
             return ["dict", *[self.or_omitted(part) for pair in value.items() for part in pair]]
         try:
-            return self(value)
+            return ["spec", self.spec(value)] if cls is ArraySpec else self(value)
         except NotStandalone:
             return self(Omitted(label(cls)))
 
 
 def _collection(cls: Any, items: tuple[Any, ...]) -> Collection:
     is_shape = isinstance(cls, type) and issubclass(cls, tuple)
-    if not is_shape and cls is not set and cls is not collections.OrderedDict:
+    if not is_shape and cls not in COLLECTIONS:
         raise ValueError(f"{label(cls)} is no collection")
     return Collection(cls, checked(items, tuple))
 
@@ -201,7 +201,7 @@ class Decoder:
 
     def __init__(self, serialisers: Mapping[str, Serialiser]) -> None:
         self.serialisers = serialisers
-        self.references: dict[str, Callable[..., Any]] = {"spec": self.spec}
+        self.references: dict[str, Callable[..., Any]] = {}
 
     def function(self, name: str) -> Callable[..., Any]:
         library, _, rest = checked(name, str).partition(".")
@@ -214,6 +214,11 @@ class Decoder:
     def member(self, name: str) -> str:
         if not any(checked(name, str) in one.members for one in self.serialisers.values()):
             raise _unknown(name)
+        return name
+
+    def keyword(self, name: str) -> str:
+        if any(name in one.unsafe_keywords for one in self.serialisers.values()):
+            raise LoadError(f"it passes the keyword {name!r}, which takes an address")
         return name
 
     def array_type(self, library: str, name: str) -> type:

@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from graphlift import limits
@@ -105,6 +105,11 @@ class Standalone:
         wanted = leaves([[one.value for one in self.inputs.values()], self.result])
         return list(dict.fromkeys(part for part in wanted if type(part) is Source))
 
+    def given(self, values: Mapping[Any, Any]) -> list[Any]:
+        """The graph's inputs, from the values of the sources and the weights."""
+        wanted = [one.value for one in self.inputs.values()]
+        return [values[one] if type(one) in (Source, Weight) else one for one in wanted]
+
     def spell(self, source: Source) -> str:
         """An argument goes by its parameter's name."""
         return sketch(source, self._as_written)
@@ -121,7 +126,7 @@ class Standalone:
 def runner(program: Standalone) -> Callable[[Sequence[Any], dict[str, Any]], Any]:
     """A function of `args` and `kwargs` that checks the guards, and runs the graph."""
     fetch, graph = program.guards.lower(program.sources), program.graph.to_callable()
-    inputs, outputs = [one.value for one in program.inputs.values()], program.graph.parts()[2]
+    outputs = program.graph.parts()[2]
     weights = {Weight(name): array for name, array in program.weights.items()}
     states = [(serialiser_of(adapter), state) for adapter, state in program.libraries.items()]
 
@@ -131,7 +136,7 @@ def runner(program: Standalone) -> Callable[[Sequence[Any], dict[str, Any]], Any
             failures = program.guards.failures(slots, limits.REPORTED_FAILURES)
             raise broken_constraints(failures, program.spell)
         values: dict[Any, Any] = {**weights, **dict(zip(program.sources, fetched, strict=True))}
-        given = build(inputs, values.__getitem__)
+        given = program.given(values)
         with contextlib.ExitStack() as stack:
             for serialiser, state in states:
                 if serialiser is not None and state:

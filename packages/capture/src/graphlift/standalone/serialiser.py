@@ -23,6 +23,7 @@ class Serialiser(abc.ABC):
 
     members: Container[str]  # the methods and attributes of arrays that a graph may use
     array_types: Mapping[str, type]
+    unsafe_keywords: Container[str] = ()  # those that make some operation take an int as an address
 
     @abc.abstractmethod
     def function(self, name: str) -> Callable[..., Any] | None:

@@ -19,6 +19,7 @@ from graphlift.ir import Node
 from graphlift_sources import Source
 
 KINDS = ("tuple", "dict", "object")
+COLLECTIONS = (set, frozenset, collections.OrderedDict)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Weight:
 
 @dataclasses.dataclass(frozen=True)
 class Omitted:
-    """An argument or a default that only its class's name is kept of."""
+    """What only a name is kept of: an object among the arguments, or a class as an attribute."""
 
     name: str
 
@@ -43,6 +44,9 @@ class Collection:
     cls: type
     items: tuple[Any, ...]
 
+    def __post_init__(self) -> None:
+        _refuse_instances(self.items, are_pairs=self.cls is collections.OrderedDict)
+
 
 @dataclasses.dataclass(frozen=True)
 class Instance:
@@ -54,6 +58,14 @@ class Instance:
     fields: tuple[str, ...]  # a tuple's names for its items
     items: tuple[Any, ...]  # for a dict, its pairs
     attributes: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        _refuse_instances(self.items if self.kind == "dict" else (), are_pairs=True)
+
+
+def _refuse_instances(items: tuple[Any, ...], are_pairs: bool) -> None:
+    """Using one as a key or as a size would run its class's code. Its template has no hash."""
+    hash(tuple([key for key, _ in items]) if are_pairs else items)
 
 
 class Record(collections.OrderedDict[Any, Any]):

@@ -84,9 +84,10 @@ class _NumPy(Serialiser):
         if type(function) is np.ufunc and _SPECIAL in sys.modules:
             found = (name for name, one in vars(sys.modules[_SPECIAL]).items() if one is function)
             return next((f"{_SPECIAL}.{name}" for name in found), None)
-        ufunc = getattr(function, "__self__", None)
-        if type(ufunc) is np.ufunc and function.__name__ in _UFUNC_METHODS:
-            return (owner := self.function_name(ufunc)) and f"{owner}.{function.__name__}"
+        ufunc: Any = getattr(function, "__self__", None)
+        method = getattr(function, "__name__", None)
+        if type(ufunc) is np.ufunc and method in _UFUNC_METHODS:
+            return (owner := self.function_name(ufunc)) and f"{owner}.{method}"
         return None
 
     def encode(self, value: Any) -> tuple[Any, ...] | None:
@@ -95,7 +96,7 @@ class _NumPy(Serialiser):
             return "dtype", value.str[0] + value.char if is_int else dtype_to_descr(value)
         if type(value) in _SCALARS.values():
             return "scalar", value.dtype, value.tobytes()
-        if type(value) is type and _SCALARS.get(value.__name__) is value:
+        if any(value is cls for cls in _SCALARS.values()):
             return "class", value.__name__
         return ("global_generator",) if value is GLOBAL_GENERATOR else None
 

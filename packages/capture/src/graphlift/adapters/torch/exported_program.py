@@ -35,8 +35,10 @@ _SMALLEST_FREE = 2  # Torch takes a size of 0 or 1 in the example to be fixed.
 
 
 def to_torch(program: Standalone) -> Any:
-    if others := [adapter.name for adapter in program.libraries if adapter is not TORCH]:
-        raise NotStandalone(f"it uses {others[0]}, and not torch alone")
+    for node, given in program.inputs.items():  # Another library may compute constants.
+        library = getattr(node.example, "library", TORCH.name)
+        if library != TORCH.name and type(given.value) in (Source, Weight):
+            raise NotStandalone(f"{given.name} is an array of {library}, and not a tensor")
     for guard in program.guards:
         if type(guard) is guards.Same:
             text = guard.text(program.spell)
@@ -91,7 +93,7 @@ class _Example:
     def _array(self, value: Any) -> Any:
         if type(value) in _ATOMS:
             return value
-        spec = value.example if type(value) is Node else value
+        spec: Any = value.example if type(value) is Node else value
         shape = list(spec.example_shape)
         for axis, size in enumerate(self._shape(value)):
             if type(size) is Size and size.name:
@@ -135,7 +137,7 @@ def _module(program: Standalone, args: Sequence[Any], kwargs: dict[str, Any]) ->
         values: dict[Any, Any] = _fetch(program, program.slots(args, kwargs))
         for weight, path in paths.items():
             values[weight] = functools.reduce(getattr, path, self)
-        inputs = build([one.value for one in program.inputs.values()], values.__getitem__)
+        inputs = program.given(values)
         run = functools.partial(_replay, program.graph)
         for device, dtype in casts.items():
             run = torch.autocast(device, dtype)(run)
@@ -188,7 +190,7 @@ def _has_tensor(value: Any) -> bool:
 
 def _fetch(program: Standalone, slots: list[Any]) -> dict[Source, Any]:
     """The sources' values on symbolic sizes. What the guards say of those is passed on to torch."""
-    on_sizes = [guard for guard in program.guards if _is_on_sizes(guard)]
+    on_sizes: list[Any] = [guard for guard in program.guards if _is_on_sizes(guard)]
     values: dict[Source, Any] = {}
     for source in walk([*[guard.source for guard in on_sizes], *program.sources]):
         inputs = [slots] if source.step.reads_slots else [values[part] for part in source.inputs]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -27,12 +28,22 @@ _STATE_CHANGES = (
     ambient.enter_inference,
     ambient.leave_inference,
 )
+_WANTS_NO_GRAD = contextvars.ContextVar("a caller has turned gradients off", default=False)
+
+
+def set_grad_enabled(mode: bool) -> None:
+    """The end of a `no_grad` block restores the mode of the export, and the caller's must win."""
+    private.set_grad_enabled(mode and not _WANTS_NO_GRAD.get())
+
+
 _WITHOUT_SCHEMA: dict[str, Any] = {
     **{f"state.{one.__name__.lstrip('_')}": one for one in _STATE_CHANGES if one},
     **{one.__name__: one for one in tensors.LEGACY_CONSTRUCTORS if one is not TensorBase.new},
     "Tensor.is_inference": TensorBase.is_inference,
 }
 _NAMES = {id(function): name for name, function in _WITHOUT_SCHEMA.items()}
+_WITHOUT_SCHEMA["state.set_grad_enabled"] = set_grad_enabled
+_NAMES[id(set_grad_enabled)] = "state.set_grad_enabled"
 _NAMESPACES = {"": private.FUNCTIONS, **private.BINDINGS_BY_NAMESPACE}
 
 
@@ -57,6 +68,7 @@ def _operator(name: str, overload: str = "") -> Any:
 
 class _Torch(Serialiser):
     members = _Members()
+    unsafe_keywords = ("cdata",)
     array_types = {"Tensor": torch.Tensor, "Parameter": torch.nn.Parameter}  # noqa: RUF012
 
     def function(self, name: str) -> Callable[..., Any] | None:
@@ -120,6 +132,7 @@ class _Torch(Serialiser):
             device: (ambient.is_autocast_enabled(device), ambient.autocast_dtype(device))
             for device in ambient.AUTOCAST_DEVICES
         }
+        token = _WANTS_NO_GRAD.set(state["grad"] and not grad)
         try:
             torch.set_grad_enabled(grad and state["grad"])
             for device, (_, dtype) in casts.items():
@@ -131,6 +144,7 @@ class _Torch(Serialiser):
             traceback.clear_frames(error.__traceback__)  # An open `inference_mode` ends as it dies.
             raise
         finally:
+            _WANTS_NO_GRAD.reset(token)
             torch.set_grad_enabled(grad)
             torch.set_autocast_cache_enabled(was_cached)
             for device, cast in casts.items():
