@@ -46,6 +46,7 @@ class Mode(enum.Enum):
 
 config, slotted, MODE, THING = Config(), Slotted(), Mode.FAST, object()
 slotted.a = 1
+pair = collections.namedtuple("Pair", "low high")(1, 2)
 
 def helper(y, by=1, *, more=0):
     return y * by + more + SCALE
@@ -83,6 +84,7 @@ READS = [
     ("getattr(config, 'ex' + NAME, 0)", "config.exa = 1"),
     ("getattr(config, 'shi' + 'ft'[:len(NAME) + 1])", "Base.shift = 2"),
     ("'{0.shift}'.format(config)", "Base.shift = 2"),
+    ("pair._replace(low=0).high", "pair = pair._replace(high=3)"),
     ("slotted.a", "slotted.a = 2"),
     ("MODE is Mode.FAST", "MODE = Mode.SLOW"),
     ("helper(x)", "SCALE = 3.0"),
@@ -107,7 +109,7 @@ BEFORE = {
 
 
 def world(body):
-    scope = {"__name__": __name__}
+    scope = {}  # Its classes then claim to be builtins.
     exec(WORLD + body, scope)
     return scope
 

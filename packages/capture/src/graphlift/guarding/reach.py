@@ -92,6 +92,9 @@ def _vouching(function: Any) -> Adapter | None:
 
 def _is_trusted(cls: type) -> bool:
     """Whether its methods read nothing but the instance, their arguments and a library's state."""
+    home = getattr(sys.modules.get(cls.__module__), "__dict__", {})
+    if layout_of(cls) is not cls and home.get(cls.__name__) is not cls:
+        return False  # One that `exec` or `make_dataclass` made claims to be of a standard module.
     if (adapter := _library(cls.__module__)) is not None:
         return adapter.forward_method(cls) is None  # A module also runs hooks from elsewhere.
     package = _package(cls.__module__)  # A compiler's classes are the types in its language.
@@ -275,7 +278,7 @@ class Reach:
         self._require(guards.Is(source, value))
         self._require(guards.TypeIs(source, ModuleType))
         name, rest = attributes[0], attributes[1:]
-        if _library(value.__name__):
+        if _library(value.__name__) or _package(value.__name__) in COMPILER_PACKAGES:
             hasattr(value, name)  # It may import its submodules on demand.
         if not self._member(sources.instance_dict(source), vars(value), name, rest):
             self.add(source, value)
@@ -332,6 +335,8 @@ class Reach:
     def _may_read(self, name: str, member: Any) -> bool:
         if name in self._words:
             return True
+        if name.startswith("__annotate"):
+            return False
         if name.startswith(("__", "_abc_")):  # The interpreter calls these without naming them.
             return callable(member) or type(member) in _METHODS
         return self._is_reflective
