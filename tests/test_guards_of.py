@@ -245,6 +245,7 @@ def make(weight):
     exec(source, scope)
     plain = scope["make"](2.0)
     fast = example["guarded_njit"](plain)
+    assert guards_of(lambda: numba.typed.List(), (), all_paths=True).holds()
     changes = [
         lambda: None,
         lambda: scope.update(RARE=20.0),

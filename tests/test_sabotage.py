@@ -26,6 +26,7 @@ OF_CAPTURE = [
     "tests/test_other_libraries.py",
     "tests/test_replaced_arrays.py",
     "tests/test_result_types.py",
+    "tests/test_saving.py",
     "tests/test_shape_rules.py",
     "tests/test_shared_state.py",
     "tests/test_subgraphs.py",

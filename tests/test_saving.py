@@ -116,7 +116,7 @@ TEXT = "'\"\n\\{0}\ud800); import os #"
         lambda x: [np.add.reduce(x), np.einsum("i->", x), np.r_[x, 1], np.mgrid[0:2] + x[0]],
         lambda x: (x[x > 1].shape[0] + 1, x.sum().item() ** 0.5, x.tolist(), np.linalg.qr(x[None])),
         lambda x: x * (1 + 2j) + np.where(x > 1, float("-inf"), -0.0) + float(2**70),
-        lambda x: (RECORD["b"] + x, RECORD, EMPTY + 1, FROZEN * x[0], DAY + x.astype(int)),
+        lambda x: (RECORD["b"] + x, RECORD, EMPTY + 1, FROZEN * x[0], DAY + x.astype("m8[D]")),
         lambda x: np.pad(x, (0, 0 if len(x) % 4 == 0 else 4 - len(x) % 4)) / max(len(x), 2) ** 0.5,
         lambda x: {TEXT: x, (1, None): {b"\0", 2**80}, 3: collections.OrderedDict(b=x, a=TEXT)},
         lambda x: None,

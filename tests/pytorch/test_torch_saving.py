@@ -127,6 +127,19 @@ def test_to_torch_frees_a_size_that_is_one_in_the_example():
     assert_same(converted.module()(ramp(5, 3)), layer(ramp(5, 3)))
 
 
+def test_to_torch_asserts_that_a_branch_which_raises_isnt_taken():
+    def refuse(x):
+        raise ValueError("negative")
+
+    program = export(
+        lambda x: graphlift.cond(x.sum() < 0, refuse, lambda v: v + 1, (x,)), (ramp(2),)
+    )
+    module = program.to_torch().module()
+    assert_same(module(ramp(2) * 2), ramp(2) * 2 + 1)
+    with pytest.raises(RuntimeError, match="check failed"):
+        module(-ramp(2))
+
+
 def test_to_torch_refuses_what_it_would_get_wrong():
     x = ramp(2)
     with pytest.raises(ValueError, match="a tensor of its own"):

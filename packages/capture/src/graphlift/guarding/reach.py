@@ -278,8 +278,9 @@ class Reach:
         self._require(guards.Is(source, value))
         self._require(guards.TypeIs(source, ModuleType))
         name, rest = attributes[0], attributes[1:]
-        if _library(value.__name__) or _package(value.__name__) in COMPILER_PACKAGES:
-            hasattr(value, name)  # It may import its submodules on demand.
+        is_known = _library(value.__name__) or _package(value.__name__) in COMPILER_PACKAGES
+        if is_known and name not in vars(value) and hasattr(value, name):  # It imports on demand.
+            return self._chain(sources.attribute(source, name), getattr(value, name), rest)
         if not self._member(sources.instance_dict(source), vars(value), name, rest):
             self.add(source, value)
         return None

@@ -62,40 +62,36 @@ class _Example:
 
     def __init__(self, program: Standalone) -> None:
         self.program = program
-        self._dims: dict[str, Any] = {}
+        self.dims: dict[str, Any] = {}
 
     def call(self) -> tuple[tuple[Any, ...], dict[str, Any], dict[str, Any]]:
         """Each keyword is one again, as torch holds a later call to the example's form."""
         program = self.program
-        bound = inspect.BoundArguments(
-            program.signature, self._each(program.arguments, self._array)
-        )
+        bound = inspect.BoundArguments(program.signature, self.each(program.arguments, self.array))
         names = [p.name for p in program.signature.parameters.values() if p.kind < p.VAR_POSITIONAL]
         args = bound.args[: program.positional]
         kwargs = dict(zip(names[len(args) :], bound.args[len(args) :], strict=False)) | bound.kwargs
-        shaped = inspect.BoundArguments(
-            program.signature, self._each(program.arguments, self._axes)
-        )
+        shaped = inspect.BoundArguments(program.signature, self.each(program.arguments, self.axes))
         shapes = [*shaped.args, *shaped.kwargs.values()]
         return args, kwargs, dict(zip([*_positional(program, args), *kwargs], shapes, strict=True))
 
-    def _each(self, value: Any, leaf: Callable[[Any], Any]) -> Any:
+    def each(self, value: Any, leaf: Callable[[Any], Any]) -> Any:
         cls = type(value)
         if cls is tuple or cls is list:
-            return cls([self._each(part, leaf) for part in value])
+            return cls([self.each(part, leaf) for part in value])
         if cls is dict:
-            return {key: self._each(part, leaf) for key, part in value.items()}
+            return {key: self.each(part, leaf) for key, part in value.items()}
         if cls not in (Node, ArraySpec, *_ATOMS):
             what = getattr(value, "name", None) or label(cls)
             raise NotStandalone(f"an argument is a {what}; torch takes tensors and plain values")
         return leaf(value)
 
-    def _array(self, value: Any) -> Any:
+    def array(self, value: Any) -> Any:
         if type(value) in _ATOMS:
             return value
         spec: Any = value.example if type(value) is Node else value
         shape = list(spec.example_shape)
-        for axis, size in enumerate(self._shape(value)):
+        for axis, size in enumerate(self.shape(value)):
             if type(size) is Size and size.name:
                 root = max((shape[axis] - size.offset) // size.scale, _SMALLEST_FREE)
                 high = self.program.ranges[size.name][1]
@@ -104,22 +100,22 @@ class _Example:
         dense = torch.zeros([shape[axis] for axis in order], dtype=spec.dtype, device=spec.device)
         return dense.permute([order.index(axis) for axis in range(len(order))]).detach()
 
-    def _shape(self, value: Any) -> Sequence[int | Size]:
+    def shape(self, value: Any) -> Sequence[int | Size]:
         return self.program.inputs[value].shape or () if type(value) is Node else ()
 
-    def _axes(self, value: Any) -> Any:
+    def axes(self, value: Any) -> Any:
         if type(value) is ArraySpec:  # The graph doesn't read it.
             return dict.fromkeys(range(len(value.shape)), torch.export.Dim.AUTO)
-        sizes = enumerate(self._shape(value))
-        return {axis: self._dim(size) for axis, size in sizes if type(size) is Size} or None
+        sizes = enumerate(self.shape(value))
+        return {axis: self.dim(size) for axis, size in sizes if type(size) is Size} or None
 
-    def _dim(self, size: Size) -> Any:
+    def dim(self, size: Size) -> Any:
         if not size.name:
             return torch.export.Dim.AUTO
-        if size.name not in self._dims:
+        if size.name not in self.dims:
             low, high = self.program.ranges[size.name]
-            self._dims[size.name] = torch.export.Dim(size.name, min=low or 0, max=high)
-        dim = self._dims[size.name]
+            self.dims[size.name] = torch.export.Dim(size.name, min=low or 0, max=high)
+        dim = self.dims[size.name]
         dim = dim if size.scale == 1 else size.scale * dim
         return dim + size.offset if size.offset else dim
 
@@ -262,7 +258,7 @@ def _while_loop(test: Region, body: Region, carried: Sequence[Any], inputs: Sequ
 
 def _check(condition: Any) -> None:
     if isinstance(condition, torch.Tensor):
-        torch.ops.aten._assert_async.msg(condition, "graphlift.check failed")
+        private.assert_async(condition, "graphlift.check failed")
     else:
         private.check(condition if isinstance(condition, torch.SymBool | bool) else condition != 0)
 

@@ -314,7 +314,7 @@ def dtensor_state(tensor: Any) -> tuple[Any, ...]:
 
 # Export
 
-check = find("_check")
+check, assert_async = find_all("_check _assert_async")
 
 
 def higher_order(name: str) -> Any:
