@@ -48,6 +48,7 @@ class Adapter(abc.ABC):
     member_tables: Container[str] = ()  # private dicts whose items users write as attributes
     own_call: OwnCall | None = None
     loop_rules = ""  # a module of graphlift's that teaches loop kernels the library
+    serialiser = ""  # likewise, one whose `SERIALISER` lets the library's programs be saved
 
     @abc.abstractmethod
     def is_array_type(self, cls: type) -> bool:
@@ -135,6 +136,10 @@ class Adapter(abc.ABC):
     def copy(self, array: Any) -> Any:
         """An array with the same elements and memory of its own, for `verify=True`."""
         return copy.copy(array)
+
+    def element_bytes(self, array: Any) -> Any:
+        """Its elements as a contiguous buffer, for a checksum. TypeError if they can't be had."""
+        return memoryview(array).tobytes()
 
     def forward_method(self, cls: type) -> str | None:
         """For a class of the library's modules, the method that gets the arguments of a call."""
