@@ -51,7 +51,7 @@ SIZING = frozenset(
 )
 CONVERTED = frozenset(
     "x y z condition min max value fill_value start stop step arguments arrays indices prepend "
-    "append".split()
+    "append p eps scale".split()
 )
 REQUIRED = object()
 PRIMS: dict[str, Definition] = {}
@@ -93,11 +93,16 @@ _define("x y", _CHECKED_MAP, "power floor_divide remainder")
 _define("x y z", _MAP, "lerp addcmul addcdiv")
 _define("condition x y", _MAP, "where")
 _define("x min=None max=None", _MAP, "clip")
+_define("x", _CHECKED_MAP, "sigmoid rsqrt erf")
 _define("arguments", _CHECKED_MAP, "map")
 # The result has the shape of `x`.
-_define("x", _NEW | _OPEN, "copy softmax log_softmax layer_norm rms_norm group_norm batch_norm")
-_define("x", _NEW | _OPEN, "instance_norm activation")
-_define("x", _VIEW | _OPEN, "contiguous detach data dropout real imag flip")
+_define("x", _NEW | _OPEN, "copy group_norm batch_norm instance_norm relu silu activation")
+_define("x approximate='none'", _NEW | _OPEN, "gelu")
+_define("x axis", _NEW | _OPEN, "softmax log_softmax")
+_define("x *shape weight=None bias=None eps=1e-5", _NEW | _OPEN, "layer_norm")
+_define("x *shape weight=None eps=None", _NEW | _OPEN, "rms_norm")
+_define("x p train", _VIEW | _OPEN, "dropout")
+_define("x", _VIEW | _OPEN, "contiguous detach data real imag flip")
 _define("x", _TYPED | _OPEN, "same_shape require_grad")
 _define("x shift axis=None", _NEW | _OPEN, "roll")
 # Reductions and scans
@@ -154,7 +159,8 @@ _define("x y", Trait.FRESH | Trait.TYPED_BY_RULE, "cross")
 _define("z x y", _NEW, "addmm")
 _define("x weight bias=None", _NEW, "linear")
 _define("equation arrays", _VIEW, "einsum")
-_define("query key value enable_gqa=False", _NEW | _OPEN, "attention")
+_MASKED = "mask=None p=0.0 is_causal=False scale=None"  # `p` is that of its dropout.
+_define(f"query key value {_MASKED} enable_gqa=False", _NEW | _OPEN, "attention")
 _define("x state weights bidirectional", _NEW | _OPEN, "recurrent")
 _define(f"x weight bias=None {_WINDOW} groups=1", _NEW, "convolution")
 _define(f"x weight bias=None {_WINDOW} groups=1 output_padding=0", _NEW, "transposed_convolution")

@@ -15,7 +15,8 @@ from graphlift.ir.prims import PRIMS, Trait
 _TABLE = Spellings(
     "input:x self:x other:y exponent:y tensors:arrays dim:axis dims:axes keepdim:keepdims p:ord "
     "size:shape start_dim:start_axis end_dim:end_axis dim0:axis1 dim1:axis2 index:indices end:stop "
-    "steps:num n:rows m:columns chunks:sections pad:widths",
+    "steps:num n:rows m:columns chunks:sections pad:widths normalized_shape:shape "
+    "attn_mask:mask dropout_p:p",
     "layout requires_grad pin_memory memory_format generator alpha beta value rounding_mode "
     "unbiased ord output_size implicit",
     COMMON,
@@ -33,13 +34,14 @@ _add(
     "to type type_as float double half bfloat16 long int short bool byte char cpu cuda", "cast", "x"
 )
 _add("clone", "copy")
-_add("softmax log_softmax layer_norm rms_norm group_norm batch_norm instance_norm contiguous")
-_add("detach data dropout topk unflatten select narrow chunk embedding linear addmm as_strided")
+_add("rms_norm group_norm batch_norm instance_norm contiguous relu silu gelu")
+_add("detach data dropout topk unflatten select narrow chunk linear addmm as_strided")
+_add("softmax log_softmax", None, "x axis dtype")
+_add("layer_norm", None, "x shape weight bias eps cudnn_enable")
+_add("embedding", None, "weight indices padding_idx scale_grad_by_freq sparse")
 _add("checkpoint")
 _add("apply_function", "custom_gradient", "function body inputs")
-_add(
-    "gelu silu relu relu6 elu selu mish softplus hardtanh hardswish leaky_relu prelu", "activation"
-)
+_add("relu6 elu selu mish softplus hardtanh hardswish leaky_relu prelu", "activation")
 _add("hardsigmoid log_sigmoid tril triu _transformer_encoder_layer_fwd", "activation")
 _add("scatter scatter_add index_add index_put index_copy index_fill feature_dropout", "same_shape")
 _add("requires_grad", "require_grad")
@@ -82,7 +84,7 @@ _add("gather index_select", None, "x axis indices")
 _add("Tensor.where", "where", "x condition y")
 _add("mm bmm mv", "matmul")
 _add("baddbmm", "addmm")
-_add("scaled_dot_product_attention", "attention", "query key value")
+_add("scaled_dot_product_attention", "attention", "query key value mask p is_causal")
 _add("lstm gru rnn_tanh rnn_relu", "recurrent", "x state weights _ layers p train bidirectional")
 for _rank in (1, 2, 3):
     _POOL, _RANK = "x kernel_size stride padding", f"rank={_rank}"
@@ -153,6 +155,8 @@ def prim_of(node: Node) -> Prim | None:
     if name in ("min", "max", "median") and (len(args) > 1 or kwargs.keys() - {"input", "out"}):
         second = args[1] if len(args) > 1 else kwargs.get("other")
         name += ".other" if type(getattr(second, "example", None)) is ArraySpec else ".dim"
+    elif name == "view":  # It fails where `reshape` would copy.
+        kwargs = kwargs | {"copy": False}
     elif name == "where" and node.op == "call_method":
         name = "Tensor.where"
     elif _is_pointwise(name) and not _TABLE.spells(name):

@@ -14,6 +14,7 @@ def broadcast(sizes: Sizes, arguments: Any = (), **operands: Any) -> Shape:
 
 
 @shape_rule("copy softmax log_softmax layer_norm rms_norm group_norm batch_norm instance_norm")
+@shape_rule("relu silu gelu")
 @shape_rule("activation contiguous detach data dropout real imag flip same_shape roll")
 def same_shape(sizes: Sizes, x: Any, **_: Any) -> Shape:
     return shape_of(x)

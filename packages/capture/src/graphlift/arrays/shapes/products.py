@@ -67,7 +67,9 @@ def einsum(sizes: Sizes, equation: str, arrays: Any) -> Shape:
 
 
 @shape_rule("attention")
-def attention(sizes: Sizes, query: Operand, key: Operand, value: Operand, enable_gqa: Any) -> Shape:
+def attention(
+    sizes: Sizes, query: Operand, key: Operand, value: Operand, enable_gqa: Any, **_: Any
+) -> Shape:
     kept = 3 if enable_gqa else 2  # Grouped heads don't broadcast.
     batch = sizes.broadcast([part.shape[:-kept] for part in (query, key, value)])
     return (*batch, *query.shape[-kept:-1], value.shape[-1])
