@@ -21,9 +21,11 @@ from graphlift.ir import (
 )
 from graphlift.passes.aliasing import Aliases
 from graphlift.passes.extraction import extract, free_inputs
+from graphlift.passes.functional import Functional, functionalise
+from graphlift.passes.grouping import Group, find_groups
 from graphlift.passes.liveness import Liveness
 from graphlift.passes.outlining import outline
-from graphlift.passes.partition import Group, partition
+from graphlift.passes.partition import partition
 from graphlift.passes.side_exits import SideExit
 from graphlift.passes.splicing import Piece, splice
 
@@ -36,6 +38,7 @@ __all__ = [
     "Compiler",
     "Effects",
     "Executable",
+    "Functional",
     "Graph",
     "Group",
     "Job",
@@ -56,7 +59,9 @@ __all__ = [
     "element_type",
     "extract",
     "failures",
+    "find_groups",
     "free_inputs",
+    "functionalise",
     "import_module",
     "is_operator",
     "limits",

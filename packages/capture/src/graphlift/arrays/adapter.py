@@ -46,6 +46,7 @@ class Adapter(abc.ABC):
     writable_values: Container[type] = ()  # value types that have an attribute which can be set
     has_hidden_state: Container[str] = ()  # metadata about which `hidden_state` is asked
     member_tables: Container[str] = ()  # private dicts whose items users write as attributes
+    views: Container[str] = ()  # prims whose result always shares its elements with `x`
     own_call: OwnCall | None = None
     loop_rules = ""  # a module of graphlift's that teaches loop kernels the library
 
@@ -133,8 +134,8 @@ class Adapter(abc.ABC):
         """Wait until it has been computed, if the library works asynchronously."""
 
     def copy(self, array: Any) -> Any:
-        """An array with the same elements and memory of its own, for `verify=True`."""
-        return copy.copy(array)
+        """An array with the same elements, and memory of its own."""
+        return copy.deepcopy(array)
 
     def forward_method(self, cls: type) -> str | None:
         """For a class of the library's modules, the method that gets the arguments of a call."""

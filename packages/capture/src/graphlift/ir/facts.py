@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from graphlift.bytecode.code import Line
@@ -49,7 +49,10 @@ class Library(Protocol):
     name: str
     nests: bool
     warns: bool
+    views: Container[str]
 
+    def is_scalar_type(self, cls: type) -> bool: ...
+    def copy(self, array: Any) -> Any: ...
     def prim(self, node: Node) -> Prim | None: ...
     def symbolic_shape(self, node: Node, shapes: dict[Node, Any], env: Any) -> Any: ...
 

@@ -219,9 +219,29 @@ class Region:
         return self._run(*inputs)
 
 
+class Derived:
+    """The target of a node that a pass has made. `prim` has `parameters` for its arguments."""
+
+    def __init__(
+        self, function: Callable[..., Any], prim: Prim, parameters: Sequence[Node]
+    ) -> None:
+        self.__name__, self.__module__ = prim.name, "builtins"
+        self._function, self._prim, self._parameters = function, prim, parameters
+
+    def __call__(self, *args: Any) -> Any:
+        return self._function(*args)
+
+    def prim_with(self, args: Sequence[Any]) -> Prim:
+        given, prim = dict(zip(self._parameters, args, strict=True)), self._prim
+        operands, options = map_nodes((prim.operands, prim.options), given.__getitem__)
+        return prim._replace(operands=operands, options=options)
+
+
 def _own_prim(node: Node) -> Prim | None:
     """The prims that belong to no library."""
     args = node.args
+    if type(node.target) is Derived:
+        return node.target.prim_with(args)
     if node.target is operator.getitem and type(getattr(args[0], "example", None)) is tuple:
         name = "part"
     elif node.target is control_flow.cond or node.target is control_flow.while_loop:

@@ -1,101 +1,141 @@
-"""Partitioning a graph into groups for a compiler, and nodes that stay with their library.
+"""Partitioning by a predicate: a compiler gets the operations that it supports, as pure graphs.
 
-It is one greedy pass in program order. A group will run as a unit in the place of its last member,
-so joining a group sinks the earlier members past every node in between. The back end chooses what
-is worth joining, and this pass decides what is legal: a group is *open* for as long as it can still
-sink. It closes at the first node outside it that
-
-- uses one of its values (a true dependence);
-- may write memory that it reads or writes, or read memory that it writes (an anti-dependence, or
-  an output dependence), by the alias analysis;
-- draws random numbers as it does, or has effects that aren't known; or
-- would change which error is raised first, or what an error finds done. Pure operations of one
-  line may swap places, since no handler can tell.
+All that makes this exact is decided here, so that a compiler only computes values. The library
+keeps effects, autograd, results of unknown type, and each view that is seen outside its part.
 """
 
 from __future__ import annotations
 
+import functools
+import itertools
+import operator
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any
 
-from graphlift import limits
-from graphlift.ir import Node
-from graphlift.passes.aliasing import Aliases
+import graphlift_sources as sources
+from graphlift.ir import ArraySpec, Graph, Node, ScalarSpec
+from graphlift.ir.node import Derived
+from graphlift.passes.extraction import extract, free_inputs
+from graphlift.passes.functional import functionalise
+from graphlift.passes.grouping import Group, find_groups
 from graphlift.passes.liveness import Liveness
+from graphlift.passes.side_exits import Runner
+from graphlift.passes.splicing import Piece, splice
 
-_GENERATOR = "the random state"  # It counts as memory that each draw writes.
-
-
-class Group:
-    """A back end subclasses it, to keep what it has worked out about the members."""
-
-    def __init__(self) -> None:
-        self.members: dict[Node, None] = {}
-        self._reads: set[object] = set()
-        self._writes: set[object] = set()
-        self._lines: set[object] = set()
-        self._is_risky = self._is_opaque = False
-
-    def absorb(self, other: Group) -> None:
-        """Take over the members of another open group."""
-        self.members |= other.members
-        other.members = {}
-        self._reads |= other._reads
-        self._writes |= other._writes
-        self._lines |= other._lines
-        self._is_risky |= other._is_risky
-        self._is_opaque |= other._is_opaque
-
-    def _may_share_errors(self, other: Group) -> bool:
-        return not (self._is_risky or other._is_risky) or self._lines == other._lines
-
-    def _may_sink_past(self, other: Group) -> bool:
-        return not any(
-            one._writes & two._reads
-            or (one._is_opaque and (two._reads or two._is_opaque or one is other))
-            or (one._is_risky and (two._writes or two._is_opaque))
-            for one, two in ((self, other), (other, self))
-        )
+_VIEW = "its result may be a view, and is used outside the compiled code"
+PartCompiler = Callable[[Graph, Sequence[Any]], Runner]
 
 
-G = TypeVar("G", bound=Group)
+def partition(graph: Graph, supports: Callable[[Node], object], backend: PartCompiler) -> Runner:
+    """The graph's callable, in which `backend` has compiled each part that it `supports`.
 
-
-def partition(liveness: Liveness, place: Callable[[Node, Sequence[G]], G | None]) -> list[G]:
-    """The groups, each with its members in order.
-
-    `place(node, open_groups)` gives the group that the node joins: one of those, or a new one,
-    which may have absorbed some of them. None leaves the node to its library.
+    A part is a graph of pure nodes. Its function must return new arrays, with the class, dtype and
+    order of axes of the nodes' examples. If it raises, the library runs that part.
     """
-    aliases = Aliases(liveness.graph)
-    groups: dict[G, None] = {}
-    open_groups: list[G] = []
-    for node in liveness.graph.parts()[1]:
-        alone = _group_of(node, aliases, node in liveness.risky)
-        open_groups = [group for group in open_groups if group._may_share_errors(alone)]
-        home = place(node, open_groups)
-        open_groups = [
-            group
-            for group in open_groups[-limits.OPEN_GROUPS :]
-            if group is not home
-            and group.members
-            and group.members.keys().isdisjoint(node.inputs)
-            and group._may_sink_past(alone)
-        ]
-        if home is not None:
-            home.absorb(alone)
-            groups[home] = None
-            open_groups.append(home)
-    for group in groups:
-        group.members = dict.fromkeys(sorted(group.members, key=liveness.position.__getitem__))
-    return [group for group in groups if group.members]
+
+    @functools.cache
+    def takes(node: Node) -> bool:
+        return _only_computes(node) and bool(supports(node)) and _guard_sizes(graph, node)
+
+    for node in graph.parts()[0]:
+        _guard_axis_order(graph, node)
+    form = None if all(node.is_pure for node in graph.parts()[1]) else functionalise(graph)
+    # A write that the library had to make on a copy would cost more than it does in place.
+    if form is None or not all(takes(n) for n in form.graph.nodes if type(n.target) is Derived):
+        return _compile(graph, takes, backend)
+    run = _compile(form.graph, takes, backend)
+    graph.uncompiled = form.graph.uncompiled
+    return form.wrap(run)
 
 
-def _group_of(node: Node, aliases: Aliases, is_risky: bool) -> Group:
-    group, effects, origin = Group(), node.effects, node.origin
-    group.members[node] = None
-    group._writes = {*aliases.classes(effects.writes), *[_GENERATOR] * effects.random}
-    group._reads = group._writes | aliases.classes(filter(Node.may_hold_memory, node.inputs))
-    group._lines = {origin and (id(origin.line.code), origin.line.number)}
-    group._is_risky, group._is_opaque = is_risky, effects.opaque or effects.ambient is not None
-    return group
+def _only_computes(node: Node) -> bool:
+    if not node.is_pure or node.effects.traps or _needs_gradient(node.example):
+        return False
+    return all(one.facts.is_typed for one in (node, *node.inputs))
+
+
+def _needs_gradient(example: Any) -> bool:
+    if type(example) is tuple:
+        return any(map(_needs_gradient, example))
+    return type(example) is ArraySpec and example.requires_grad
+
+
+def _guard_sizes(graph: Graph, node: Node) -> bool:
+    """Guard that no array becomes empty, and that the examples show the order of all axes.
+
+    An axis of size one has no place in that order, so such a size is fixed unless it is the only
+    one. False if a size isn't known.
+    """
+    for one in (node, *node.inputs):
+        spec = one.type
+        if type(spec) is ScalarSpec and spec.type is object:
+            return False
+        if type(spec) is not ArraySpec:
+            continue
+        for size, now in zip(spec.shape, spec.example_shape, strict=True):
+            if size is None:
+                return False
+            if type(size) is int:
+                continue
+            if now == 0 or (now == 1 and len(spec.shape) > 1):
+                graph.shape_env.specialise(size)
+            else:
+                graph.shape_env.decide(operator.gt, size, 0)
+    return True
+
+
+def _guard_axis_order(graph: Graph, node: Node) -> None:
+    """Results follow an input's strides, which have no guard if it has gaps and dynamic sizes."""
+    spec, source = node.example, node.facts.source
+    if type(spec) is not ArraySpec or source is None or node.is_static or not spec.strides:
+        return
+    if len(spec.shape) > 1:
+        env, lengths = graph.shape_env, []
+        for axis, stride in enumerate(spec.strides):
+            symbol = env.symbol(sources.array_stride(source, axis), stride)
+            is_backwards = env.decide(operator.lt, symbol, 0)
+            lengths.append(env.apply(operator.sub, 0, symbol) if is_backwards else symbol)
+        for pair in itertools.permutations([0, *lengths], 2):
+            env.decide(operator.lt, *pair)
+
+
+def _compile(graph: Graph, takes: Callable[[Node], bool], backend: PartCompiler) -> Runner:
+    def place(node: Node, groups: Sequence[Group]) -> Group | None:
+        return (groups[-1] if groups else Group()) if takes(node) else None
+
+    liveness = Liveness(graph)
+    groups = [list(group.members) for group in find_groups(liveness, place)]
+    pieces = [piece for members in groups if (piece := _piece(liveness, members, backend))]
+    run = splice(graph, pieces)
+    graph.uncompiled |= {node: _VIEW for piece in pieces for node in piece.kept}
+    return run
+
+
+def _piece(liveness: Liveness, members: list[Node], backend: PartCompiler) -> Piece | None:
+    """None if the library would have to run all of the members."""
+    needed = set(liveness.live_after(members))
+    needed.update(node for node in members if not node.users and node.effects.may_raise)
+    kept: list[Node] = []
+    for node in reversed(members):
+        if node in needed and node.effects.aliases:
+            kept.insert(0, node)
+            needed.update(node.inputs)
+    results = [node for node in members if node in needed and node not in kept]
+    if not results:
+        return None
+    used = set(results)
+    for node in reversed(members):
+        if node in used:
+            used.update(node.inputs)
+    computed = [node for node in members if node in used]
+    inputs, args = free_inputs(computed), free_inputs(members)
+    part = extract(inputs, computed, results)
+    part.shape_env, part.ambient = liveness.graph.shape_env, liveness.graph.ambient
+    function = backend(part, [node.type for node in inputs])
+    liveness.graph.guards += part.guards
+    places = list(map(args.index, inputs))
+
+    def run(*values: Any) -> Sequence[Any]:
+        return function(*[values[at] for at in places])
+
+    return Piece(members, run, args, results, kept, is_atomic=True)

@@ -70,6 +70,7 @@ def _holds_numbers(dtype: Any) -> bool:
 class NumPy(Adapter):
     name = "numpy"
     nests = warns = True
+    views = ("slice", "transpose", "swapaxes", "moveaxis")
     loop_rules = "graphlift.adapters.numpy.loops"
     writable_values = (type(np.dtype("V")),)  # The names of its fields can be set.
 

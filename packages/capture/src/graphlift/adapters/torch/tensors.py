@@ -148,6 +148,7 @@ def _address(array: Any) -> Hashable:
 class Torch(Adapter):
     name = "torch"
     fixed_types = True
+    views = ("slice", "transpose", "swapaxes", "moveaxis", "select", "narrow")
     rank_names = ("ndim", "dim", "ndimension")
     size_names = ("shape", "size", "numel", "nelement")
     has_hidden_state = ("requires_grad",)

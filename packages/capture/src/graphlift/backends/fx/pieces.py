@@ -17,7 +17,7 @@ from graphlift.backends.fx.runs import Run
 from graphlift.backends.fx.sharing import Modules
 from graphlift.backends.fx.transforms import blueprint_of_span, spans_of
 from graphlift.backends.fx.vectorisation import prologue_of, with_prologue
-from graphlift.extend import Aliases, Job, Liveness, Node, limits, nodes_in, partition
+from graphlift.extend import Aliases, Job, Liveness, Node, find_groups, limits, nodes_in
 
 _REWRITTEN = -1  # the colour of a view whose base is written later
 
@@ -85,7 +85,7 @@ def _place(
         env = placer.fakes.env
         env.keeps_free = job.graph.has_changed
         try:
-            return placer, partition(liveness, place)
+            return placer, find_groups(liveness, place)
         finally:
             env.keeps_free = None
 

@@ -1,6 +1,6 @@
 """Choosing the groups of nodes that one nest of loops can compute.
 
-`partition` decides which groups may still grow. This file decides whether a node fits one: it must
+`find_groups` says which groups may still grow. This file decides whether a node fits one: it must
 read the group's values where the loops have them, and no store may change what is still to be read.
 """
 
@@ -25,7 +25,7 @@ from graphlift.backends.numba.steps import (
     long_axes,
     step_of,
 )
-from graphlift.extend import Aliases, Group, Liveness, Node, limits, partition
+from graphlift.extend import Aliases, Group, Liveness, Node, find_groups, limits
 
 # With this many operations, a kernel ends with an iteration of an unrolled loop, and so serves
 # the next as well. Iterations that are only elementwise gain from sharing one pass.
@@ -88,7 +88,7 @@ class Fusion(Group):
 def fuse(liveness: Liveness) -> list[Fusion]:
     statements = masks.masked_statements(liveness)
     liveness = masks.without_false_risks(liveness, statements)
-    fusions = partition(liveness, _Fuser(liveness, statements).place)
+    fusions = find_groups(liveness, _Fuser(liveness, statements).place)
     latest = dict(liveness.position)  # where each node runs if its fusion is compiled
     for fusion in fusions:
         latest |= dict.fromkeys(fusion.members, max(map(latest.__getitem__, fusion.members)))

@@ -13,7 +13,7 @@ from jax.experimental import serialize_executable
 
 from graphlift.extend import Toolchain
 
-_OPTIONS = {"xla_disable_hlo_passes": "algsimp"}  # It takes floats for real numbers.
+OPTIONS = {"xla_disable_hlo_passes": "algsimp"}  # It takes floats for real numbers.
 _TOOLCHAIN = Toolchain("xla", (jax.__version__, jax.lib.__version__), "XLA_FLAGS")
 
 
@@ -37,7 +37,7 @@ def executable_of(function: Callable[..., Any], specs: Sequence[Any]) -> Any:
     """An accelerator is left to this process, since a second one would take its memory."""
     program, device = _Program(function, specs), jax.devices()[0]
     if device.platform != "cpu" or jax.config.jax_default_device is not None:
-        return program.lowered.compile(_OPTIONS)
+        return program.lowered.compile(OPTIONS)
     stored = _TOOLCHAIN.build(program.lowered.as_text().encode(), _serialised, program)
     return serialize_executable.deserialize_and_load(*pickle.loads(stored), "cpu", [device])
 
@@ -62,4 +62,4 @@ def _imported(exported: Any) -> _Program:
 
 
 def _serialised(program: _Program) -> bytes:
-    return pickle.dumps(serialize_executable.serialize(program.lowered.compile(_OPTIONS)))
+    return pickle.dumps(serialize_executable.serialize(program.lowered.compile(OPTIONS)))

@@ -12,6 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from graphlift.backends.xla.executables import OPTIONS
 from graphlift.extend import (
     Graph,
     Group,
@@ -23,8 +24,8 @@ from graphlift.extend import (
     SideExit,
     extract,
     failures,
+    find_groups,
     free_inputs,
-    partition,
 )
 
 
@@ -59,15 +60,35 @@ def _place(node: Node, groups: Sequence[Group]) -> Group | None:
 
 
 def jax_pieces(job: Job, liveness: Liveness) -> Iterator[Piece]:
-    for group in partition(liveness, _place):
+    for group in find_groups(liveness, _place):
         if len(members := list(group.members)) > 1:
             args, results = free_inputs(members), liveness.live_after(members)
-            jitted = jax.jit(extract(args, members, results).to_callable())
+            graph = extract(args, members, results)
+            _hide_zeros(graph)
+            jitted = jax.jit(graph.to_callable(), compiler_options=OPTIONS)
             if job.defer is not None:
                 jitted = _Prepared(jitted, args, job.defer)
             if any(getattr(node.example, "type", None) is np.ndarray for node in args):
                 jitted = functools.partial(_on_copies, jitted)
             yield Piece(members, _guarded(jitted), args, results)
+
+
+def _hide_zeros(graph: Graph) -> None:
+    """JAX drops the addition of a constant zero before XLA sees it, though -0.0 + 0.0 is 0.0."""
+    inputs, operations, _ = graph.parts()
+    variable = set(inputs)
+
+    def hidden(operand: Any) -> Any:
+        is_zero = type(operand) in (int, float) and operand == 0
+        may_be = is_zero or (type(operand) is Node and operand not in variable)
+        return graph.call_function(jax.lax.optimization_barrier, [operand]) if may_be else operand
+
+    for node in operations:
+        if not variable.isdisjoint(node.inputs):
+            variable.add(node)
+            if node.prim is not None and node.prim.name in ("add", "subtract"):
+                with graph.inserting_before(node):
+                    node.args = list(map(hidden, node.args))
 
 
 def _on_copies(jitted: Callable[..., Any], *args: Any) -> Any:

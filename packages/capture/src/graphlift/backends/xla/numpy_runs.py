@@ -30,9 +30,9 @@ from graphlift.extend import (
     Piece,
     SideExit,
     element_type,
+    find_groups,
     free_inputs,
     limits,
-    partition,
 )
 
 LEAST_GAIN = 100_000  # nanoseconds that a run must be expected to save
@@ -90,7 +90,7 @@ def numpy_pieces(job: Job, liveness: Liveness) -> Iterator[Piece]:
         return next(run for run in (*last, Run()) if run.takes(node, step))
 
     deadline = math.inf if job.defer else time.monotonic() + limits.XLA_SECONDS
-    for run in () if _Process.is_fork else partition(liveness, place):
+    for run in () if _Process.is_fork else find_groups(liveness, place):
         if run.steps and time.monotonic() < deadline and (piece := _piece(job, run, liveness)):
             yield piece
 
