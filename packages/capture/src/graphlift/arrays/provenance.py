@@ -8,6 +8,8 @@ import types
 from collections.abc import Container
 from typing import Any
 
+from graphlift.arrays.bindings import function_of, is_generated
+
 _WRITTEN_IN_C = (
     *(types.BuiltinFunctionType, types.MethodDescriptorType, types.WrapperDescriptorType),
     *(types.ClassMethodDescriptorType, types.GetSetDescriptorType, types.MemberDescriptorType),
@@ -20,14 +22,16 @@ def is_defined_in(member: Any, packages: Container[str]) -> bool:
     `functools.wraps` copies a function's `__module__`, but not its globals.
     """
     cls = type(member)
-    if cls is property:
-        return is_defined_in(member.fget, packages)
+    if (inner := function_of(member)) is not member:
+        return is_defined_in(inner, packages)
     if cls is types.FunctionType:
         homes = [member.__globals__.get("__name__")]
     elif hasattr(member, "__wrapped__"):
         homes = [cls.__module__]
     else:  # The second is for a class, and for what a binding generator makes.
         homes = [cls.__module__, getattr(member, "__module__", None)]
+    if is_generated(member) and getattr(member, "__module__", None) is None:
+        return True  # nanobind doesn't tell where the getter of a property is from.
     return cls in _WRITTEN_IN_C or any(str(home).partition(".")[0] in packages for home in homes)
 
 

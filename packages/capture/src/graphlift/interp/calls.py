@@ -8,6 +8,12 @@ from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperTy
 from typing import Any
 
 from graphlift.arrays.adapter import ADAPTERS, Adapter
+from graphlift.arrays.bindings import (
+    INSTANCE_METHOD,
+    binds_generated,
+    is_generated,
+    is_generated_method,
+)
 from graphlift.bytecode.ops import DROP
 from graphlift.interp.functions import inline, run
 from graphlift.interp.registry import C_METHODS, RULES, Result, rule
@@ -46,7 +52,7 @@ def call(
     trace: Trace, function: Value, args: Sequence[Value], kwargs: Keywords = NO_KEYWORDS
 ) -> Result:
     if type(function) is Virtual:
-        if function.parts and function.cls in _BOUND_METHODS:
+        if function.parts and (function.cls in _BOUND_METHODS or binds_generated(function.cls)):
             method, receiver = function.parts
             return call(trace, method, [receiver, *args], kwargs)
     elif (known := RULES.get(id(function.real))) and type(function.real) is not types.CodeType:
@@ -83,9 +89,10 @@ def call(
             if known and (result := known.apply(trace, function, *args, **kwargs)) is not None:
                 return result
         return inline(trace, function, args, kwargs)
-    if cls is MethodType:
-        receiver = immutable_field(trace, function, SELF)
-        return call(trace, immutable_field(trace, function, FUNC), [receiver, *args], kwargs)
+    if cls is MethodType or binds_generated(cls):
+        receiver = immutable_field(trace, function, dict_of(cls)["__self__"])
+        method = immutable_field(trace, function, dict_of(cls)["__func__"])
+        return call(trace, method, [receiver, *args], kwargs)
     if cls in _BOUND_C_METHODS or cls in C_METHODS or cls is types.ClassMethodDescriptorType:
         method, receiver = unbind(trace, function)
         return call(trace, method, [receiver, *args], kwargs)
@@ -93,6 +100,8 @@ def call(
     if special is None:
         raise thrown(TypeError, f"'{title_of(trace, cls)}' object is not callable")
     if type(special.real) is types.WrapperDescriptorType and id(special.real) not in RULES:
+        if is_generated(function.real) and function.real.__qualname__:
+            raise Break(Reason.UNKNOWN_CALL, function.real.__qualname__)
         raise Break(Reason.UNKNOWN_CALL, f"an instance of {name_of(cls)}")
     return call_member(trace, special, function, args, kwargs)
 
@@ -180,6 +189,15 @@ def bind(trace: Trace, member: Value, instance: Value | None, owner: type) -> Re
         cls = trace.class_value(owner)
         recipe = Recipe(trace.guard_identity(member).__get__, (None, cls.ref))
         return Virtual(BuiltinFunctionType, recipe, (member, cls))
+    if kind is INSTANCE_METHOD:
+        function = trace.embed(trace.guard_identity(member).__func__)
+        return function if instance is None else bound_method(function, instance)
+    if is_generated_method(kind):
+        if instance is None:
+            return member
+        method = trace.guard_identity(member)
+        recipe = Recipe(method.__get__, (instance.ref, trace.class_value(owner).ref))
+        return Virtual(type(method.__get__(method, owner)), recipe, (member, instance))
     getter = lookup(trace, kind, "__get__")
     if getter is None:
         return member
