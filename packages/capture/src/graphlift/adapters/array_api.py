@@ -11,6 +11,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from graphlift.arrays.adapter import Adapter
+from graphlift.arrays.bindings import function_of
 from graphlift.arrays.operations import Operation, describe_operator, is_operator, leaves
 from graphlift.arrays.provenance import original
 from graphlift.introspection import peek_member
@@ -44,7 +45,12 @@ _METADATA = {
     **dict.fromkeys(("shape", "ndim", "size"), "shape"),
     **dict.fromkeys(("dtype", "device", "__array_namespace__"), "element"),
 }
-_VIEW = Operation(data=(0,))
+# The standard has only functions. Where a library has these as methods too, they mean the same.
+_METHODS = (
+    "abs all any argmax argmin astype cos exp item log max mean min prod reshape sin sqrt square "
+    "squeeze std sum transpose var"
+).split()
+_OF_ONE_ARRAY = Operation(data=(0,))
 
 
 class ArrayApi(Adapter):
@@ -54,7 +60,8 @@ class ArrayApi(Adapter):
 
     def __init__(self, library: ModuleType) -> None:
         self.name = library.__name__.partition(".")[0]
-        self._bool = library.bool
+        self._library = library
+        self._bool = library.bool if hasattr(library, "bool") else library.bool_  # NumPy's old name
         dtypes = [getattr(library, name, None) for name in ("bool", "int64", "float32", "float64")]
         self._value_types = {type(dtype) for dtype in dtypes if dtype is not None} - {type}
         if hasattr(library, "__array_namespace_info__"):
@@ -77,11 +84,11 @@ class ArrayApi(Adapter):
         if str(cls.__module__).partition(".")[0] != self.name:  # The program's own subclass.
             return False
         if cls not in self._types:
-            for name in ("T", "mT", *_METADATA):
+            for name in ("T", "mT", *_METADATA, *_METHODS):
                 member = peek_member(cls, name)
-                if self.is_own(cls, name, member):
-                    getter = member.fget if type(member) is property else member
-                    self._functions[id(getter)] = getter, _VIEW
+                if member is not None and self.is_own(cls, name, member):
+                    for function in (member, function_of(member)):
+                        self._functions[id(function)] = function, _OF_ONE_ARRAY
             self._types.add(cls)
         return True
 
@@ -92,7 +99,8 @@ class ArrayApi(Adapter):
         shape = tuple(array.shape)
         if not all(type(size) is int for size in shape):  # A lazy array may not know its sizes.
             return None
-        return ArraySpec(self.name, type(array), array.dtype, shape, (), array.device)
+        device = getattr(array, "device", None)
+        return ArraySpec(self.name, type(array), array.dtype, shape, (), device)
 
     def claims(self, function: Any) -> bool:
         return id(function) in self._functions
@@ -106,13 +114,19 @@ class ArrayApi(Adapter):
             )
         known = self._functions.get(id(function))
         # `out` isn't in the standard, but a library may have it.
-        return None if known is None or "out" in kwargs else known[1]
+        if known is None or "out" in kwargs:
+            return None
+        has_out = known[1] is _OF_ONE_ARRAY and any(map(self.is_array_type, map(type, args[1:])))
+        return None if has_out else known[1]
 
     def metadata_kind(self, name: str) -> str | None:
         return _METADATA.get(name)
 
     def memory(self, array: Any) -> Hashable:
         return self.name
+
+    def copy(self, array: Any) -> Any:
+        return self._library.asarray(array, copy=True)
 
     def excludes(self, function: Any, code: CodeType) -> bool:
         return str(function.__globals__.get("__name__")).partition(".")[0] == self.name

@@ -45,9 +45,9 @@ def activate() -> None:
         return
     modules, complete = sys.modules.copy(), True
     for name, module in modules.items():
-        if name in _seen or ("." in name and name not in _BUILT_IN):
+        if name in _seen or not issubclass(type(module), ModuleType):
             continue
-        if not issubclass(type(module), ModuleType):
+        if "." in name and name not in _BUILT_IN and not _is_all_of_its_library(name, module):
             continue
         if getattr(_namespace_of(module).get("__spec__"), "_initializing", False):
             complete = False
@@ -57,6 +57,17 @@ def activate() -> None:
     _seen.intersection_update(modules)
     if complete:
         _module_count = len(modules)
+
+
+def _is_all_of_its_library(name: str, module: ModuleType) -> bool:
+    """Whether it follows the array API, in a package that has no code and no adapter itself."""
+    if "__array_api_version__" not in _namespace_of(module):
+        return False
+    top = name.rpartition(".")[0]
+    package = sys.modules.get(top)
+    if "." in top or type(package) is not ModuleType or vars(package).get("__file__"):
+        return False
+    return top not in entry_points("graphlift.adapters") and all(a.name != top for a in ADAPTERS)
 
 
 def _register_once(name: str, adapter: Adapter) -> None:
