@@ -16,6 +16,7 @@ OPTIONAL = {"torch": "import torch", "jax": "import jax", "numba": 'backend="num
 PUBLIC = [
     "graphlift",
     "graphlift.extend",
+    "graphlift.testing",
     *[f"graphlift_{n}" for n in ("sources", "guards", "native")],
 ]
 

@@ -129,7 +129,7 @@ LAYERS = [
     "adapters backends extend",
     *"deopt diagnostics runtime".split(),
     "compiled dims exporting",
-    *"report api __main__ __init__".split(),
+    *"report api testing __main__ __init__".split(),
 ]
 
 
