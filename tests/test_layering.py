@@ -163,6 +163,13 @@ def test_a_built_in_back_end_uses_only_what_extend_exports(name):
     assert used and used <= {("graphlift.extend", attribute) for attribute in exported}
 
 
+def test_the_onnx_runtime_example_uses_only_what_extend_exports():
+    exported = importlib.import_module("graphlift.extend").__all__
+    paths = (ROOT / "examples" / "onnx_runtime" / "graphlift_onnxruntime").glob("*.py")
+    used = {pair for path in paths for pair in names_used(path) if pair[0].split(".")[0] in FOLDERS}
+    assert used and used <= {("graphlift.extend", attribute) for attribute in exported}
+
+
 def test_the_types_that_users_meet_can_be_imported_for_annotations():
     import graphlift
     from graphlift import Backend, Exported, Report, Stats

@@ -117,13 +117,13 @@ def _drive(seed, xp, exact, function, *args):
     return results, signs, aliases, _differentiate(xp, random.Random(seed), results, args[2])
 
 
-def check(backend, seed):
+def check(backend, seed, xp=None):
     """Returns how often compiled code ran."""
-    xp = np if backend in ("numba", "xla") else __import__("torch")
+    xp = xp or (np if backend in ("numba", "xla") else __import__("torch"))
     program = array_program(random.Random(seed), xp is not np)
     exec(program.source, space := {"xp": xp, "graphlift": graphlift})
     with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings(action="ignore"):
-        if xp is np:
+        if backend in ("numba", "xla"):
             compile_tiny_arrays(patch, backend)
         try:
             return like_plain(

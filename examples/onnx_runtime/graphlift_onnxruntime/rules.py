@@ -54,6 +54,12 @@ def doubt_if_huge(m: Model, x: str) -> str:
     return x
 
 
+def doubt_sum(m: Model, node: Node, result: str) -> str:
+    """Each library's kernels give their own sign to a sum of products that comes to zero."""
+    m.doubt(m.Equal(result, *converted(m, node, 0)))
+    return doubt_if_huge(m, result)
+
+
 # Elementwise
 
 _ARITHMETIC = {"add": "Add", "subtract": "Sub", "multiply": "Mul"}
@@ -296,9 +302,9 @@ def greatest(m: Model, node: Node, x: Node, axis: Any, keepdims: Any) -> str:
 
 @rule("matmul", FLOATS)
 def matmul(m: Model, node: Node, x: Node, y: Node) -> str:
-    # Torch's `bmm` is this prim too, and doesn't broadcast its batches.
-    require(node.is_static or min(rank_of(x), rank_of(y)) < 3 or node.target is operator.matmul)
-    return doubt_if_huge(m, m.MatMul(*converted(m, node, x, y)))
+    # Torch's `bmm` is this prim too, but raises where this would broadcast a batch of one.
+    require(node.is_static or getattr(node.target, "__name__", node.target) != "bmm")
+    return doubt_sum(m, node, m.MatMul(*converted(m, node, x, y)))
 
 
 @rule("linear", FLOATS)
@@ -307,7 +313,7 @@ def linear(m: Model, node: Node, x: Node, weight: Node, bias: Node | None) -> st
     value, *parameters = converted(m, node, x, weight, *[bias] * (bias is not None))
     rows = m.Gemm(m.Flatten(value, axis=-1), *parameters, transB=1)
     shape = m.Concat(m.Shape(value, end=-1), m.ints([-1]), axis=0)
-    return doubt_if_huge(m, m.Reshape(rows, shape))
+    return doubt_sum(m, node, m.Reshape(rows, shape))
 
 
 @rule("softmax", FLOATS)
@@ -332,7 +338,7 @@ def layer_norm(
     result = m.Div(centred, m.Sqrt(m.Add(variance, *converted(m, node, eps))))
     for apply, operand in ((m.Mul, weight), (m.Add, bias)):
         result = result if operand is None else apply(result, *converted(m, node, operand))
-    return doubt_if_huge(m, result)
+    return doubt_sum(m, node, result)
 
 
 @rule("attention", FLOATS)
@@ -353,4 +359,4 @@ def attention(
         scores = m.Add(scores, bias or m.value(mask, dtype_of(node)))
         m.doubt(m.Less(m.Size(unmasked), m.Size(scores)))  # Torch never stretches the scores.
     # For a row that is masked out whole, this is NaN, and so a doubt.
-    return doubt_if_huge(m, m.MatMul(m.Softmax(scores, axis=-1), v))
+    return doubt_sum(m, node, m.MatMul(m.Softmax(scores, axis=-1), v))

@@ -114,7 +114,12 @@ def _compile(graph: Graph, takes: Callable[[Node], bool], backend: PartCompiler)
 def _piece(liveness: Liveness, members: list[Node], backend: PartCompiler) -> Piece | None:
     """None if the library would have to run all of the members."""
     needed = set(liveness.live_after(members))
-    needed.update(node for node in members if not node.users and node.effects.may_raise)
+    reached = set(needed)
+    for node in reversed(members):
+        if node not in reached and node.effects.may_raise:  # Nothing uses it, but its error counts.
+            needed.add(node)
+        if node in reached or node in needed:
+            reached.update(node.inputs)
     kept: list[Node] = []
     for node in reversed(members):
         if node in needed and node.effects.aliases:

@@ -334,7 +334,7 @@ _PLACES = [(_V, Array((2,), "int64", [1, at])) for at in (0, 2, 6, -1)]
 
 @case(*_PLACES, needs_bounds=True)
 def an_error_in_a_result_that_is_not_used(xp: Any, x: Any, places: Any) -> Any:
-    (x + 1.0)[places]
+    (x + 1.0)[places] * 2.0
     return x * 2.0
 
 

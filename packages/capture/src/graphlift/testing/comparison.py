@@ -89,7 +89,7 @@ def _observe(
         arrays = [(name, value) for name, value in values if library.is_array(value)]
         for name, value in values:
             facts |= _facts_of(library, name, value)
-        facts |= _sharing(arrays)
+        facts |= _sharing(arrays, _MARK + call)
     return facts, arrays
 
 
@@ -111,7 +111,7 @@ def _facts_of(library: Library, name: str, value: Any) -> Facts:
     return facts | {name: Elements(elements(value), 1e-10 if "64" in str(value.dtype) else 1e-4)}
 
 
-def _sharing(arrays: list[tuple[str, Any]]) -> Facts:
+def _sharing(arrays: list[tuple[str, Any]], mark: int) -> Facts:
     """Which are one object, and which change when another is written. It overwrites them."""
     facts: Facts = {}
     for (one, left), (other, right) in itertools.combinations(arrays, 2):
@@ -120,7 +120,7 @@ def _sharing(arrays: list[tuple[str, Any]]) -> Facts:
         before = [(other, one, elements(one)) for other, one in arrays if one is not array]
         changed = None
         with contextlib.suppress(Exception):  # It may be immutable.
-            array[...] = _MARK + at
+            array[...] = mark + 16 * at
             changed = [other for other, one, old in before if not same(elements(one), old)]
         facts[f"what a write to {name} also changes"] = "an error" if changed is None else changed
     return facts
