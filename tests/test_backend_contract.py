@@ -168,7 +168,7 @@ def test_any_partition_that_is_allowed_keeps_the_program_s_meaning(lines, choice
     def compile(job):
         nonlocal liveness
         liveness, pieces = extend.Liveness(job.graph), []
-        for group in extend.partition(liveness, place):
+        for group in extend.find_groups(liveness, place):
             members = list(group.members)
             args, results = extend.free_inputs(members), liveness.live_after(members)
             build = watch.around(lambda: extend.extract(args, members, results).to_callable())

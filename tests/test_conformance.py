@@ -291,7 +291,14 @@ def test_a_small_adapter_passes_the_cases_that_its_library_can_run(library):
     assert "the function positives" in summary.passed and "a layer" in summary.skipped
 
 
-@pytest.mark.parametrize("fault", WRONG_ADAPTERS)
+_DIRECT = pytest.mark.needs_no_capture("the fault shows without a recorded operation")
+_RECORDED = "hides a write", "hides a size", "hides a draw", "names a wrong prim", "raises"
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [one if one in _RECORDED else pytest.param(one, marks=_DIRECT) for one in WRONG_ADAPTERS],
+)
 def test_a_wrong_adapter_fails(fault, library, lenient):
     members, message = WRONG_ADAPTERS[fault]
     extend.register(type("Wrong", (Small,), members)(library))

@@ -51,7 +51,7 @@ SIZING = frozenset(
 )
 CONVERTED = frozenset(
     "x y z condition min max value fill_value start stop step arguments arrays indices prepend "
-    "append p eps scale".split()
+    "append".split()
 )
 REQUIRED = object()
 PRIMS: dict[str, Definition] = {}

@@ -89,7 +89,7 @@ def _guard_axis_order(graph: Graph, node: Node) -> None:
     spec, source = node.example, node.facts.source
     if type(spec) is not ArraySpec or source is None or node.is_static or not spec.strides:
         return
-    if len(spec.shape) > 1:
+    if len(spec.shape) > 1 and (hasattr(spec.type, "strides") or hasattr(spec.type, "stride")):
         env, lengths = graph.shape_env, []
         for axis, stride in enumerate(spec.strides):
             symbol = env.symbol(sources.array_stride(source, axis), stride)
