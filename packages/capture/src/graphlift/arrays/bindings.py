@@ -40,8 +40,9 @@ def is_generated(function: Any) -> bool:
     return is_generated_method(type(function)) or _is_nanobinds(type(function), "nb_func")
 
 
-def is_compiled(function: Any) -> bool:
-    return is_generated(function) or type(function) is BuiltinFunctionType
+def is_generated_property(member: Any) -> bool:
+    getter: Any = member.fget if type(member) is property else None
+    return (is_generated(getter) or type(getter) is BuiltinFunctionType) and not getter.__name__
 
 
 def function_of(member: Any) -> Any:

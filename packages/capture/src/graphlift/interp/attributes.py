@@ -16,7 +16,7 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from graphlift.arrays.adapter import Adapter, adapter_of
-from graphlift.arrays.bindings import is_compiled
+from graphlift.arrays.bindings import is_generated_property
 from graphlift.interp.calls import FUNC, bind, call, call_member
 from graphlift.interp.functions import run
 from graphlift.interp.registry import C_METHODS, R, Result, methods, rule
@@ -308,10 +308,9 @@ def _array_attribute(
     descriptor = None if member is None else member.real
     if member is not None and type(descriptor) in _DESCRIPTORS:
         return _array_field(trace, adapter, array, name, trace.guard_identity(member))
-    if type(descriptor) is property and is_compiled(descriptor.fget):
-        return _array_field(
-            trace, adapter, array, name, guard_member(trace, array, name) or descriptor
-        )
+    if is_generated_property(descriptor):
+        guard_member(trace, array, name)
+        return _array_field(trace, adapter, array, name, descriptor)
     if array.cls is None and (type(descriptor) not in C_METHODS or default is not None):
         raise Break(Reason.DATA_DEPENDENT_METADATA, name)
     if dict_offset(cls):
