@@ -13,7 +13,7 @@ from graphlift.arrays.adapter import ADAPTERS
 from graphlift.testing import check_adapter, check_backend, checks
 
 np = pytest.importorskip("numpy")
-slow = pytest.mark.skipif(not FULL, reason="it is slow; `nox -s stress` runs it")
+slow = pytest.mark.skipif(not FULL, reason="it is slow; GRAPHLIFT_STRESS=full runs it")
 
 
 @pytest.mark.parametrize(
