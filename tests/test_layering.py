@@ -131,7 +131,7 @@ LAYERS = [
     *"deopt diagnostics runtime".split(),
     "compiled dims detaching exporting guarding",
     "saving",
-    *"report api __main__ __init__".split(),
+    *"report api testing __main__ __init__".split(),
 ]
 
 
@@ -162,6 +162,13 @@ def test_a_built_in_back_end_uses_only_what_extend_exports(name):
         for module, attribute in names_used(path)
         if module.startswith("graphlift") and not module.startswith(f"graphlift.backends.{name}")
     }
+    assert used and used <= {("graphlift.extend", attribute) for attribute in exported}
+
+
+def test_the_onnx_runtime_example_uses_only_what_extend_exports():
+    exported = importlib.import_module("graphlift.extend").__all__
+    paths = (ROOT / "examples" / "onnx_runtime" / "graphlift_onnxruntime").glob("*.py")
+    used = {pair for path in paths for pair in names_used(path) if pair[0].split(".")[0] in FOLDERS}
     assert used and used <= {("graphlift.extend", attribute) for attribute in exported}
 
 

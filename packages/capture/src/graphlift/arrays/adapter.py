@@ -46,6 +46,7 @@ class Adapter(abc.ABC):
     writable_values: Container[type] = ()  # value types that have an attribute which can be set
     has_hidden_state: Container[str] = ()  # metadata about which `hidden_state` is asked
     member_tables: Container[str] = ()  # private dicts whose items users write as attributes
+    views: Container[str] = ()  # prims whose result always shares its elements with `x`
     own_call: OwnCall | None = None
     loop_rules = ""  # a module of graphlift's that teaches loop kernels the library
     serialiser = ""  # likewise, one whose `SERIALISER` lets the library's programs be saved
@@ -134,8 +135,8 @@ class Adapter(abc.ABC):
         """Wait until it has been computed, if the library works asynchronously."""
 
     def copy(self, array: Any) -> Any:
-        """An array with the same elements and memory of its own, for `verify=True`."""
-        return copy.copy(array)
+        """An array with the same elements, and memory of its own."""
+        return copy.deepcopy(array)
 
     def element_bytes(self, array: Any) -> Any:
         """Its elements as a contiguous buffer, for a checksum. TypeError if they can't be had."""
