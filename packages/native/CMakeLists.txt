@@ -6,8 +6,8 @@ find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 # Both extensions read CPython's private structures, so an unknown layout must not be built.
 if(Python_INTERPRETER_ID MATCHES "PyPy|IronPython"
    OR Python_VERSION VERSION_LESS 3.11
-   OR Python_VERSION VERSION_GREATER_EQUAL 3.15)
-  message(FATAL_ERROR "graphlift supports CPython 3.11 to 3.14, not "
+   OR Python_VERSION VERSION_GREATER_EQUAL 3.16)
+  message(FATAL_ERROR "graphlift supports CPython 3.11 to 3.15, not "
                       "${Python_INTERPRETER_ID} ${Python_VERSION}.")
 endif()
 if(Python_SOABI MATCHES "^cp(ython-)?[0-9]+t")

@@ -7,8 +7,8 @@
 #include <opcode.h>
 #include <structmember.h>
 
-#if PY_VERSION_HEX < 0x030B0000 || PY_VERSION_HEX >= 0x030F0000 || defined(PYPY_VERSION)
-#error "graphlift supports CPython 3.11 to 3.14"
+#if PY_VERSION_HEX < 0x030B0000 || PY_VERSION_HEX >= 0x03100000 || defined(PYPY_VERSION)
+#error "graphlift supports CPython 3.11 to 3.15"
 #endif
 #ifdef Py_GIL_DISABLED
 #error "graphlift does not support free-threaded builds of CPython"
@@ -20,15 +20,19 @@
 #if !SINCE_PYTHON(13)
 #undef _PyGC_FINALIZED // Public and private headers both define it.
 #endif
+#if !SINCE_PYTHON(14)
 #include <internal/pycore_code.h>
+#endif
 #if !SINCE_PYTHON(12)
 #include <internal/pycore_dict.h>
 #endif
 #include <internal/pycore_frame.h>
 #include <internal/pycore_gc.h>
 #if SINCE_PYTHON(14)
+// Not pycore_code.h or pycore_interpframe.h, whose compound literals MSVC refuses in C++.
 #include <internal/pycore_instruments.h>
-#include <internal/pycore_interpframe.h>
+#include <internal/pycore_interpframe_structs.h>
+#include <internal/pycore_list.h>
 #elif PY_MINOR_VERSION == 12
 #undef HAVE_STD_ATOMIC // C++ has no <stdatomic.h>. The other form has the same layout.
 #include <internal/pycore_interp.h>
@@ -70,27 +74,30 @@ inline void error_restore(PyObject *error) {
 
 #if SINCE_PYTHON(14)
 using Slot = _PyStackRef;
+// The two low bits of a slot. runtime/layout.cpp compares them with CPython's own.
+constexpr uintptr_t tag_uncounted = 1, tag_index = 3;
+
 inline Slot slot_null() {
-    return PyStackRef_NULL;
+    return {tag_uncounted};
 }
 inline Slot slot_steal(PyObject *value) {
-    return PyStackRef_FromPyObjectSteal(value);
+    return {reinterpret_cast<uintptr_t>(value) | (_Py_IsImmortal(value) ? tag_uncounted : 0)};
 }
 inline bool slot_is_index(Slot slot) {
-    return PyStackRef_IsTaggedInt(slot);
+    return (slot.bits & tag_index) == tag_index;
 }
-inline long slot_index(Slot slot) {
-    return long(PyStackRef_UntagInt(slot));
+inline Py_ssize_t slot_index(Slot slot) {
+    return Py_ssize_t(slot.bits) >> 2;
 }
 inline PyObject *slot_object(Slot slot) {
-    return PyStackRef_AsPyObjectBorrow(slot);
+    return reinterpret_cast<PyObject *>(slot.bits & ~tag_uncounted);
 }
-inline bool slot_set_index(Slot *slot, long index) {
-    *slot = PyStackRef_TagInt(index);
+inline bool slot_set_index(Slot *slot, Py_ssize_t index) {
+    *slot = {uintptr_t(index) << 2 | tag_index};
     return true;
 }
 inline void slot_release(Slot slot) {
-    if (PyStackRef_RefcountOnObject(slot))
+    if (!(slot.bits & tag_uncounted))
         Py_DECREF(slot_object(slot));
 }
 #else
@@ -104,31 +111,70 @@ inline Slot slot_steal(PyObject *value) {
 inline bool slot_is_index(Slot) {
     return false;
 } // An instruction index is an ordinary int.
-inline long slot_index(Slot slot) {
-    return PyLong_AsLong(slot);
+inline Py_ssize_t slot_index(Slot slot) {
+    return PyLong_AsSsize_t(slot);
 }
 inline PyObject *slot_object(Slot slot) {
     return slot;
 }
-inline bool slot_set_index(Slot *slot, long index) {
-    return (*slot = PyLong_FromLong(index));
+inline bool slot_set_index(Slot *slot, Py_ssize_t index) {
+    return (*slot = PyLong_FromSsize_t(index));
 }
 inline void slot_release(Slot slot) {
     Py_XDECREF(slot);
 }
 #endif
 
+// ---- Iteration -------------------------------------------------------------------------------
+
+// From 3.15 a loop or a `yield from` keeps two slots: an iterator and null, or a builtin sequence
+// and the index of its next item. The interpreter takes either form wherever it takes one.
+constexpr int iterator_slots = SINCE_PYTHON(15) ? 2 : 1;
+
+inline bool iterates_by_index([[maybe_unused]] PyObject *iterable) {
+#if SINCE_PYTHON(15)
+    return Py_TYPE(iterable)->_tp_iteritem;
+#else
+    return false;
+#endif
+}
+
+// A new iterator over such a sequence, about to give the item at `index`.
+inline PyObject *iterator_at(PyObject *sequence, Py_ssize_t index) {
+    PyObject *iterator = PyObject_GetIter(sequence);
+    if (!iterator)
+        return nullptr;
+#if SINCE_PYTHON(15)
+    if (PyList_CheckExact(sequence)) { // __setstate__ would stop at the end of one that has shrunk.
+        reinterpret_cast<_PyListIterObject *>(iterator)->it_index = index;
+        return iterator;
+    }
+#endif
+    PyObject *none = PyObject_CallMethod(iterator, "__setstate__", "n", index);
+    if (!none)
+        Py_CLEAR(iterator);
+    Py_XDECREF(none);
+    return iterator;
+}
+
 // ---- Code ------------------------------------------------------------------------------------
+
+// The bits of co_localspluskinds. runtime/layout.cpp compares them with CPython's own.
+constexpr int kind_local = 0x20, kind_cell = 0x40, kind_free = 0x80;
+
+inline _Py_CODEUNIT *code_units(PyCodeObject *code) {
+    return reinterpret_cast<_Py_CODEUNIT *>(code->co_code_adaptive);
+}
 
 // Whether the local at `index` holds a cell at every instruction after the prologue.
 inline bool local_is_cell(PyCodeObject *code, int index) {
-    int kind = _PyLocals_GetKind(code->co_localspluskinds, index);
+    int kind = uint8_t(PyBytes_AS_STRING(code->co_localspluskinds)[index]);
 #if SINCE_PYTHON(12)
     // An inlined comprehension may borrow the slot of a local for a bare value.
-    if (kind & CO_FAST_LOCAL)
+    if (kind & kind_local)
         return false;
 #endif
-    return kind & (CO_FAST_CELL | CO_FAST_FREE);
+    return kind & (kind_cell | kind_free);
 }
 
 // The instructions that lead up to a call. The interpreter keeps what they say outside the frame.
@@ -163,7 +209,7 @@ inline Frame *&current_frame(PyThreadState *thread) {
 
 inline PyCodeObject *frame_code(Frame *frame) {
 #if SINCE_PYTHON(13)
-    return _PyFrame_GetCode(frame);
+    return reinterpret_cast<PyCodeObject *>(slot_object(frame->f_executable));
 #else
     return frame->f_code;
 #endif
@@ -203,13 +249,21 @@ inline void frame_set_size(Frame *frame, int size) {
 #endif
 }
 
-// Makes the frame report the instruction at `index` as the one it is running.
-inline void frame_set_current(Frame *frame, int index) {
+inline _Py_CODEUNIT *&frame_instruction(Frame *frame) {
 #if SINCE_PYTHON(13)
-    frame->instr_ptr = _PyCode_CODE(frame_code(frame)) + index;
+    return frame->instr_ptr;
 #else
-    frame->prev_instr = _PyCode_CODE(frame_code(frame)) + index;
+    return frame->prev_instr;
 #endif
+}
+
+// The instruction that the frame reports as the one it is running.
+inline int frame_current(Frame *frame) {
+    return int(frame_instruction(frame) - code_units(frame_code(frame)));
+}
+
+inline void frame_set_current(Frame *frame, int index) {
+    frame_instruction(frame) = code_units(frame_code(frame)) + index;
 }
 
 // Makes the instruction at `index` the first to run when the frame is evaluated.
@@ -218,7 +272,7 @@ inline void frame_set_next(Frame *frame, int index) {
 }
 
 inline int frame_next(Frame *frame) {
-    return _PyInterpreterFrame_LASTI(frame) + (SINCE_PYTHON(13) ? 0 : 1);
+    return frame_current(frame) + (SINCE_PYTHON(13) ? 0 : 1);
 }
 
 inline size_t frame_bytes(int slots) {
@@ -244,7 +298,13 @@ inline void frame_initialize(Frame *frame, PyObject *function, char owner) {
 
 // False for the interpreter's own shims, and for frames still in their prologue.
 inline bool frame_is_visible(Frame *frame) {
+#if SINCE_PYTHON(14)
+    return frame->owner == FRAME_OWNED_BY_GENERATOR ||
+           (frame->owner < FRAME_OWNED_BY_INTERPRETER &&
+            frame_current(frame) >= frame_code(frame)->_co_firsttraceable);
+#else
     return !_PyFrame_IsIncomplete(frame);
+#endif
 }
 
 // ---- Generators ------------------------------------------------------------------------------
@@ -321,7 +381,7 @@ inline int &python_levels_left(PyThreadState *thread) {
 }
 
 // The thread's separate allowance for recursion in C, or null: 3.11 counts it against the Python
-// limit, and 3.14 measures the stack.
+// limit, and from 3.14 the stack is measured.
 inline int *c_allowance([[maybe_unused]] PyThreadState *thread) {
 #if SINCE_PYTHON(12) && !SINCE_PYTHON(14)
     return &thread->c_recursion_remaining;

@@ -7,8 +7,8 @@ import pytest
 @pytest.mark.parametrize(
     ("disguise", "message"),
     [
-        ("sys.version_info = (3, 15, 0)", "supports CPython 3.11 to 3.14, not cpython 3.15"),
-        ("sys.version_info = (3, 10, 0)", "supports CPython 3.11 to 3.14, not cpython 3.10"),
+        ("sys.version_info = (3, 16, 0)", "supports CPython 3.11 to 3.15, not cpython 3.16"),
+        ("sys.version_info = (3, 10, 0)", "supports CPython 3.11 to 3.15, not cpython 3.10"),
         ("sys.implementation.name = 'pypy'", "not pypy 3."),
         ("sys.abiflags = 't'", "does not support free-threaded builds"),
     ],

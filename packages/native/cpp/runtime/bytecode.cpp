@@ -25,6 +25,13 @@ int Bytecode::body() const {
     return index;
 }
 
+int Bytecode::creation() const {
+    int index = body();
+    while (index < code_->_co_firsttraceable && opcode(index) != RETURN_GENERATOR)
+        index++;
+    return index;
+}
+
 int Bytecode::first_prefix(int index) const {
     while (index > 0 && opcode(index - 1) == EXTENDED_ARG)
         index--;

@@ -25,6 +25,9 @@ class Bytecode {
     // The first instruction after those that make cells and copy free variables.
     int body() const;
 
+    // A generator's RETURN_GENERATOR. From 3.15 an expression gets its iterator before that.
+    int creation() const;
+
     // Where to start so that the instruction at `index` runs next and finds all that it needs.
     int start_for(int index) const;
 

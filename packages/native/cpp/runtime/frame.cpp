@@ -13,7 +13,7 @@ PyTypeObject *index_type;
 
 bool slot_set(Slot *slot, PyObject *value) {
     if (Py_IS_TYPE(value, index_type))
-        return slot_set_index(slot, PyLong_AsLong(value));
+        return slot_set_index(slot, PyLong_AsSsize_t(value));
     *slot = value == null_marker ? slot_null() : slot_steal(Py_NewRef(value));
     return true;
 }
@@ -21,16 +21,21 @@ bool slot_set(Slot *slot, PyObject *value) {
 // Returns a new reference.
 PyObject *slot_get(Slot slot) {
     if (slot_is_index(slot))
-        return PyObject_CallFunction(as_object(index_type), "l", slot_index(slot));
+        return PyObject_CallFunction(as_object(index_type), "n", slot_index(slot));
     return Py_NewRef(slot_object(slot) ? slot_object(slot) : null_marker);
 }
 
-bool value_check(PyCodeObject *code, int position, PyObject *value) {
+// `below` is the item under this one on the stack, if there is one.
+bool value_check(PyCodeObject *code, int position, PyObject *value, PyObject *below = nullptr) {
     bool local = position < code->co_nlocalsplus;
     if (Py_IS_TYPE(value, index_type)) {
         int overflow;
-        long index = PyLong_AsLongAndOverflow(value, &overflow);
+        long long index = PyLong_AsLongLongAndOverflow(value, &overflow);
         if (!local && index >= 0 && index < Py_SIZE(code))
+            return true;
+        // A loop that has ended leaves -1.
+        if (below && iterates_by_index(below) && !overflow && index >= -1 &&
+            index < PY_SSIZE_T_MAX >> 2)
             return true;
         PyErr_Format(PyExc_ValueError,
                      "slot %d: an InstructionIndex must be on the stack and lie within %U",
@@ -81,8 +86,9 @@ Ref slots_checked(PyCodeObject *code, PyObject *slots, int spare) {
                      code->co_qualname, locals, code->co_stacksize - spare, count);
         return {};
     }
-    for (int position = 0; position < count; position++)
-        if (!value_check(code, position, PyTuple_GET_ITEM(copy.ptr(), position)))
+    Values values = values_of(copy.ptr());
+    for (int at = 0; at < count; at++)
+        if (!value_check(code, at, values[at], at > locals ? values[at - 1] : nullptr))
             return {};
     return copy;
 }
@@ -128,6 +134,23 @@ Ref frame_slots(Frame *frame) {
             return {};
     }
     return values ? steal(PyList_AsTuple(values.ptr())) : Ref();
+}
+
+bool frame_make_iterators(Frame *frame) {
+    Slot *slots = frame->localsplus;
+    for (int at = frame_code(frame)->co_nlocalsplus; at + 1 < frame_size(frame); at++) {
+        if (!slot_is_index(slots[at + 1]) || slot_is_index(slots[at]))
+            continue;
+        PyObject *sequence = slot_object(slots[at]);
+        if (!sequence || !iterates_by_index(sequence))
+            continue;
+        PyObject *iterator = iterator_at(sequence, slot_index(slots[at + 1]));
+        if (!iterator)
+            return false;
+        slots[at + 1] = slot_null();
+        slot_release(std::exchange(slots[at], slot_steal(iterator)));
+    }
+    return true;
 }
 
 void frame_truncate(Frame *frame, int size) {

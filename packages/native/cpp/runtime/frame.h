@@ -29,6 +29,9 @@ bool frame_bind(Frame *frame, int local, PyObject *value);
 // The frame's slots as a tuple.
 Ref frame_slots(Frame *frame);
 
+// Gives each loop that holds a sequence and an index an iterator in their place.
+bool frame_make_iterators(Frame *frame);
+
 // Drops slots, the last first, until `size` are left.
 void frame_truncate(Frame *frame, int size);
 

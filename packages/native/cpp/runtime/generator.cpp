@@ -38,7 +38,7 @@ PyGenObject *generator_from(nb::handle value) {
 // The index of the next instruction for a generator in `status`, or -1 if it can't stop there.
 int stop_index(const Bytecode &bytecode, Status status, Py_ssize_t offset) {
     if (status == CREATED && offset == 0)
-        return bytecode.body() + 1;
+        return bytecode.creation() + 1;
     int before = status == CREATED ? RETURN_GENERATOR : YIELD_VALUE;
     if (offset > 0 && offset % 2 == 0 && offset / 2 < bytecode.size() &&
         bytecode.opcode(int(offset / 2) - 1) == before)
@@ -72,9 +72,9 @@ bool set_stopped(PyGenObject *generator, Status status, Py_ssize_t offset, PyObj
     if (!values)
         return false;
     bool delegates = bytecode.opcode(next) == RESUME && (bytecode.argument(next) & 3) >= 2;
-    if (delegates && PyTuple_GET_SIZE(values.ptr()) == code->co_nlocalsplus) {
+    if (delegates && PyTuple_GET_SIZE(values.ptr()) < code->co_nlocalsplus + iterator_slots) {
         PyErr_SetString(PyExc_ValueError, "a generator in `yield from` needs its delegate in the "
-                                          "last of its slots, but its stack is empty");
+                                          "last of its slots, but its stack is too short");
         return false;
     }
     Ref replaced = generator_load(generator, values_of(values.ptr()), handled);
@@ -115,7 +115,7 @@ Ref generator_state(nb::handle target) {
     int offset = 2 * frame_next(frame);
     Ref globals = borrow(frame->f_globals);
     Ref handled = borrow(generator->gi_exc_state.exc_value);
-    Ref slots = frame_slots(frame);
+    Ref slots = frame_make_iterators(frame) ? frame_slots(frame) : Ref();
     if (!slots)
         return {};
     return steal(Py_BuildValue("iOOiOO", status, generator_code(generator), globals.ptr(), offset,

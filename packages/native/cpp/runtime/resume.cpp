@@ -46,7 +46,7 @@ bool home_check(PyCodeObject *code, PyObject *globals, PyObject *generator, PyOb
 bool index_check(PyCodeObject *code, const Bytecode &bytecode, int index) {
     if (bytecode.opcode(index) == CACHE)
         return refuse("the offset is in an inline cache of %U, not at an instruction", code);
-    if (code->co_flags & CO_GENERATOR && index <= bytecode.body())
+    if (code->co_flags & CO_GENERATOR && index <= bytecode.creation())
         return refuse("the offset must be after the RETURN_GENERATOR of %U", code);
     return true;
 }

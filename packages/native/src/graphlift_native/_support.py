@@ -3,7 +3,7 @@
 import sys
 
 OLDEST = (3, 11)
-NEWEST = (3, 14)
+NEWEST = (3, 15)
 
 
 def check_interpreter() -> None:

@@ -10,19 +10,20 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any, NamedTuple
 
-from graphlift.bytecode import py311, py312, py313, py314
+from graphlift.bytecode import py311, py312, py313, py314, py315
 from graphlift.bytecode.ops import Instruction, Op
 from graphlift.bytecode.reader import Raw
 from graphlift.pristine import shield
 
 shield(globals())
 
-_DECODER = {11: py311, 12: py312, 13: py313, 14: py314}[sys.version_info.minor].DECODER
+_DECODER = {11: py311, 12: py312, 13: py313, 14: py314, 15: py315}[sys.version_info.minor].DECODER
 _PRELUDE = ("MAKE_CELL", "COPY_FREE_VARS", "RETURN_GENERATOR", "NOP")
 _COROUTINE = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
 _OUR_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 NULL_BELOW_CALLABLE = sys.version_info < (3, 13)
+ITERATOR_SLOTS = 1 if sys.version_info < (3, 15) else 2  # The iterator is in the lowest of them.
 
 
 def is_ours(code: CodeType) -> bool:
@@ -65,6 +66,11 @@ class Code:
         while (raw := Raw(code, self.units, self.start)).name in _PRELUDE:
             if raw.name == "MAKE_CELL":
                 self.cells.append(raw.arg)
+            self.start = raw.next
+        # Since 3.15 a generator expression gets its own iterator, before it becomes a generator.
+        self.starts_with_iterator = raw.name == "RESUME" and raw.arg & 7 == 4
+        while self.starts_with_iterator and raw.name != "RETURN_GENERATOR":
+            raw.fuse()
             self.start = raw.next
         self.handlers = [entry for entry in _handlers(code) if not self._is_implicit(entry)]
         self.is_class_body = not code.co_flags & inspect.CO_OPTIMIZED

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from graphlift.bytecode.code import Code, Line, code_of
 from graphlift.bytecode.liveness import parts_of, successors
-from graphlift.bytecode.ops import PUSH, Op
+from graphlift.bytecode.ops import METHOD, PUSH, Op
 
 _IN_EXPRESSIONS = frozenset(
     {Op.LOAD_CONST, Op.LOAD_FAST, Op.LOAD_CELL, Op.LOAD_GLOBAL, Op.LOAD_ATTR, Op.CALL, Op.NOP}
@@ -36,7 +36,7 @@ def _feeding(code: Code) -> dict[int, int]:
         op, argument = parts_of(instruction)[-1]
         if op is Op.ITERATE:
             fed |= dict.fromkeys(expression, at)
-        is_part = op in _IN_EXPRESSIONS or (op is Op.APPLY and argument.then is PUSH)
+        is_part = op in _IN_EXPRESSIONS or (op is Op.APPLY and argument.then in (PUSH, METHOD))
         expression, at = [*expression, at] if is_part else [], following
     return fed
 

@@ -70,10 +70,10 @@ class Finish(enum.IntEnum):
 
     PUSH = 0
     DROP = 1
-    METHOD = 2  # push it with a NULL, ready for a call
+    METHOD = 2  # push it with a NULL, ready for a call or a loop
     SPREAD = 3  # push each item of the tuple
     BRANCH = 4  # jump if the bool equals `when`; otherwise pop `pops` operands
-    ITERATE = 5  # push it, unless it is STOP: then pop the iterator and jump
+    ITERATE = 5  # push it, unless it is STOP: then pop `pops` operands and jump
     SEND = 6  # (done, value): if done, pop `pops` operands and jump; push the value
     CATCH = 7  # (rest, caught): push both; the frame now handles `caught`, unless that is None
 

@@ -34,12 +34,15 @@ def branch(target: int, when: bool) -> Instruction:
     return Op.BRANCH, Then(Finish.BRANCH, target, when)
 
 
-def iterate(target: int) -> Instruction:
-    return Op.ITERATE, Apply(next, (-1, Fixed(STOP)), 0, Then(Finish.ITERATE, target))
+def iterate(target: int, slots: int = 1) -> Instruction:
+    """`slots` is how many the iterator takes on the stack."""
+    then = Then(Finish.ITERATE, target, pops=slots)
+    return Op.ITERATE, Apply(next, (-slots, Fixed(STOP)), 0, then)
 
 
-def send(target: int, pops: int) -> Instruction:
-    return apply(primitives.send_to, -2, -1, pops=1, then=Then(Finish.SEND, target, pops=pops))
+def send(target: int, pops: int, slots: int = 1) -> Instruction:
+    then = Then(Finish.SEND, target, pops=pops)
+    return apply(primitives.send_to, -1 - slots, -1, pops=1, then=then)
 
 
 def call(raw: Raw) -> Instruction:

@@ -10,7 +10,7 @@ from graphlift.bytecode.py311 import BINARY, NOTHING
 from graphlift.bytecode.reader import Decoder, Raw, always, apply, with_arg
 
 _BINARY = [*BINARY, operator.getitem]
-_COMMON_CONSTANTS = (AssertionError, NotImplementedError, tuple, all, any)
+COMMON_CONSTANTS = (AssertionError, NotImplementedError, tuple, all, any)
 _SPECIAL_METHODS = ("__enter__", "__exit__")
 
 
@@ -24,7 +24,7 @@ DECODER: Decoder = py313.DECODER | {
     "NOT_TAKEN": NOTHING,
     "POP_ITER": always((Op.POP, 1)),
     "LOAD_SMALL_INT": with_arg(Op.LOAD_CONST),
-    "LOAD_COMMON_CONSTANT": lambda raw: (Op.LOAD_CONST, _COMMON_CONSTANTS[raw.arg]),
+    "LOAD_COMMON_CONSTANT": lambda raw: (Op.LOAD_CONST, COMMON_CONSTANTS[raw.arg]),
     "LOAD_FAST_BORROW": with_arg(Op.LOAD_FAST),
     "LOAD_FAST_BORROW_LOAD_FAST_BORROW": py313.pair(Op.LOAD_FAST, Op.LOAD_FAST),
     "BINARY_OP": lambda raw: apply(_BINARY[raw.arg], -2, -1),

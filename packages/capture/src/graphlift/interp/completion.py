@@ -38,7 +38,7 @@ def complete(then: Then, stack: list[Any], result: Any, reader: Reader) -> int |
         del stack[len(stack) - then.pops :]
     elif finish is _ITERATE:
         if reader.is_stop(result):
-            stack.pop()
+            del stack[-then.pops :]
             return then.target
         stack.append(result)
     elif finish is _SPREAD or finish is _CATCH:

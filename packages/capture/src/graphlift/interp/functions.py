@@ -15,6 +15,7 @@ from graphlift.interp.generators import new_generator
 from graphlift.interp.registry import Result, rule
 from graphlift.markers import DISABLED_CODE
 from graphlift.reasons import Break, Handover, Reason
+from graphlift.standins.generators import expression_over, start_expression
 from graphlift.standins.lru_cache import call_and_store
 from graphlift.trace.frames import Frame, outwards
 from graphlift.trace.identity import is_none
@@ -150,11 +151,22 @@ def inline(trace: Trace, function: Value, args: Sequence[Value], kwargs: Keyword
         slots = _bind(trace, function, code, args, kwargs)
     if code.is_coroutine:
         raise Break(Reason.UNKNOWN_CALL, f"the coroutine {callee.real.co_qualname}")
+    if code.starts_with_iterator:
+        return run(trace, start_expression, function, *slots)
     frame = new_frame(trace, callee, slots)
-    if code.is_generator:
-        names = immutable_field(trace, function, NAME), immutable_field(trace, function, QUALNAME)
-        return new_generator(trace, frame, *names)
-    return frame
+    return _generator_of(trace, function, frame) if code.is_generator else frame
+
+
+def _generator_of(trace: Trace, function: Value, frame: Frame) -> Virtual:
+    names = immutable_field(trace, function, NAME), immutable_field(trace, function, QUALNAME)
+    return new_generator(trace, frame, *names)
+
+
+@rule(expression_over)
+def _expression_over(trace: Trace, function: Value, iterable: Value, iterator: Value) -> Virtual:
+    frame = new_frame(trace, callee_of(trace, function), [iterable])
+    frame.slots += iterator, UNBOUND
+    return _generator_of(trace, function, frame)
 
 
 def new_frame(trace: Trace, callee: Callee, slots: list[Value]) -> Frame:

@@ -19,7 +19,7 @@ from typing import Any
 import graphlift_guards as guards
 import graphlift_native as native
 import graphlift_sources as sources
-from graphlift.bytecode.code import code_of
+from graphlift.bytecode.code import ITERATOR_SLOTS, code_of
 from graphlift.bytecode.ops import STOP
 from graphlift.interp.registry import Result
 from graphlift.reasons import Break, Reason
@@ -125,7 +125,7 @@ def has_cleanup(frame: Frame) -> bool:
     while _has_no_handler(frame) or _only_delegates(frame):
         if frame.code.delegation(frame.pc) is None:
             return False
-        receiver = frame.slots[-1]
+        receiver = frame.slots[-ITERATOR_SLOTS]
         if type(receiver) is not Virtual:
             return True
         body = receiver.shadow
@@ -151,7 +151,7 @@ def close_receivers(trace: Trace, frame: Frame) -> None:
     """What closing a generator without cleanup does to those that it delegates to."""
     waiting: Frame | None = frame
     while waiting is not None and waiting.code.delegation(waiting.pc) is not None:
-        body = waiting.slots[-1].shadow
+        body = waiting.slots[-ITERATOR_SLOTS].shadow
         if type(body) is not _VirtualBody:
             return
         waiting = body.frame

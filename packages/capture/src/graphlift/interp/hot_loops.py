@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING
 
 from graphlift import limits
 from graphlift.arrays.adapter import adapter_of
-from graphlift.bytecode.code import Code, Line
+from graphlift.bytecode.code import ITERATOR_SLOTS, Code, Line
 from graphlift.bytecode.loops import loops_of
 from graphlift.interp.unrolling import elements_handled, items_left
 from graphlift.reasons import Break, EnterLoop, FinishFrame, Reason
@@ -179,7 +179,7 @@ def _has_inner_loop(frame: Frame) -> bool:
 
 def _is_far_from_end(frame: Frame, header: int) -> bool:
     is_for = header in loops_of(frame.code).iterating
-    return is_for and _items_to_come(frame.slots[-1]) >= limits.HOT_ITERATIONS
+    return is_for and _items_to_come(frame.slots[-ITERATOR_SLOTS]) >= limits.HOT_ITERATIONS
 
 
 def _items_to_come(iterator: Value) -> int:

@@ -13,7 +13,7 @@ import operator
 import sys
 
 from graphlift import limits
-from graphlift.bytecode.code import Code
+from graphlift.bytecode.code import ITERATOR_SLOTS, Code
 from graphlift.interp.generators import body_of
 from graphlift.interp.iteration import Positional
 from graphlift.interp.real_iterators import PEEKABLE
@@ -109,7 +109,8 @@ class Budget:
         if frame.generator is not None:  # CPython can't finish it alone, so wait for its consumer.
             is_stuck = spent.iterations > 2 * limits.LOOP_ITERATIONS
             return Handover(Reason.LONG_LOOP) if is_stuck else None
-        left = items_left(frame.slots[-1]) if len(frame.slots) > frame.code.size else 0
+        has_iterator = len(frame.slots) >= frame.code.size + ITERATOR_SLOTS
+        left = items_left(frame.slots[-ITERATOR_SLOTS]) if has_iterator else 0
         if not spent.is_over(left):
             return None
         is_heavy = elements_handled(trace, spent.nodes) >= limits.HEAVY_ELEMENTS * spent.iterations

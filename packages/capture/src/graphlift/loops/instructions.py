@@ -230,9 +230,10 @@ def apply(lift: Lifter, argument: Apply) -> None:
 @handles(Op.ITERATE)
 def iterate(lift: Lifter, argument: Apply) -> None:
     done = asm.new_block()
-    item, iterator = iterators.step(lift, lift.path.stack.pop(), done)
+    before, *above = _pop(lift, argument.then.pops)
+    item, iterator = iterators.step(lift, before, done)
     lift.schedule(lift.path.fork(done, argument.then.target))
-    lift.path.stack += iterator, item
+    lift.path.stack += iterator, *above, item
 
 
 @handles(Op.CALL)

@@ -6,6 +6,7 @@ from collections.abc import Container
 
 import graphlift_guards as guards
 from graphlift import limits
+from graphlift.bytecode.code import ITERATOR_SLOTS
 from graphlift.bytecode.liveness import dead_locals
 from graphlift.bytecode.loops import assigned_in, loops_of
 from graphlift.interp.generators import may_clean_up
@@ -77,8 +78,8 @@ def _lift_body(lift: Lifter) -> None:
     lift.originals, lift.first_header = frame.slots, frame.pc
     region = loops_of(code).regions[frame.pc]
     stack = [Value(Passed(at)) for at in range(code.size, len(frame.slots))]
-    if stack and type(frame.slots[-1].real) is Opened:
-        stack[-1] = admit_iterator(heap, frame.slots[-1])
+    if len(stack) >= ITERATOR_SLOTS and type(frame.slots[-ITERATOR_SLOTS].real) is Opened:
+        stack[-ITERATOR_SLOTS] = admit_iterator(heap, frame.slots[-ITERATOR_SLOTS])
     lift.path = path = Path(start, frame.pc, stack, {})
     lift.enter_places()
     assigned = assigned_in(code, region)

@@ -6,6 +6,7 @@ import sys
 from types import GeneratorType
 
 from graphlift.bytecode import primitives
+from graphlift.bytecode.code import ITERATOR_SLOTS
 from graphlift.interp import generators
 from graphlift.interp.functions import run
 from graphlift.interp.generators import body_of, resume, status_of
@@ -67,7 +68,7 @@ def _throw_into(trace: Trace, generator: Value, error: Value) -> Result | None:
     # As if the frame were at its SEND again, and waited for the receiver.
     (_, send_instruction), after = frame.code.decode(sending)
     frame.at, frame.pc, frame.then = sending, after, send_instruction.then
-    return run(trace, standins.throw_to, frame.slots[-1], error)
+    return run(trace, standins.throw_to, frame.slots[-ITERATOR_SLOTS], error)
 
 
 @rule(reraise)

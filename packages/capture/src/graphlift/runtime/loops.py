@@ -26,7 +26,7 @@ from graphlift.arrays.adapter import ADAPTERS
 from graphlift.backends.contract import Compiler, Kernel, LoopJob
 from graphlift.backends.toolchain import Where, building
 from graphlift.backends.worker import Cancelled
-from graphlift.bytecode.code import Line, code_of
+from graphlift.bytecode.code import ITERATOR_SLOTS, Line, code_of
 from graphlift.bytecode.loops import is_last_work, loops_of
 from graphlift.deopt.entries import Arrival, Entry, NextStep, Place, Transfer, unflatten
 from graphlift.deopt.resume import give_context, interrupted, run_plainly
@@ -114,7 +114,9 @@ class _Run:
             if (opened := open_iterator(self.slots, self.end - 1, owners)) is None:
                 return None
         slots = self.top_slots()
-        return slots if opened is None else [*slots[:-1], opened]
+        if opened is not None:
+            slots[-ITERATOR_SLOTS] = opened
+        return slots
 
 
 class Loops(HotLoops):

@@ -1,9 +1,21 @@
-"""`throw` and `close`."""
+"""`throw` and `close`, and the start of a generator expression."""
 
 import sys
 from typing import Any
 
-from graphlift_native import reraise
+from graphlift_native import CREATED, NULL, generator_state, reraise, set_generator_state
+
+
+def start_expression(function: Any, iterable: Any) -> Any:
+    """The call of a generator expression's function since 3.15. It shows no frame."""
+    return expression_over(function, iterable, iter(iterable))
+
+
+def expression_over(function: Any, iterable: Any, iterator: Any) -> Any:
+    generator = function(())
+    _, *cells, _, _ = generator_state(generator)[4]
+    set_generator_state(generator, CREATED, 0, (iterable, *cells, iterator, NULL))
+    return generator
 
 
 def throw_with_traceback(generator: Any, error: BaseException, traceback: Any) -> Any:

@@ -6,7 +6,7 @@ import functools
 from types import CodeType
 from typing import Any
 
-from graphlift.bytecode.code import NULL_BELOW_CALLABLE
+from graphlift.bytecode.code import ITERATOR_SLOTS, NULL_BELOW_CALLABLE
 from graphlift.bytecode.ops import PUSH, STOP, Op, Then
 from graphlift.interp import generators
 from graphlift.interp.attributes import get_attribute
@@ -63,12 +63,12 @@ def keeps_both_arms(trace: Machine, frame: Frame, operands: list[Value]) -> bool
 @handles(Op.ITERATE)
 def iterate(trace: Machine, frame: Frame, argument: Any) -> bool | None:
     """As APPLY, with a fast path for an iterator that can't break."""
-    cursor = frame.slots[-1].shadow
+    cursor = frame.slots[-ITERATOR_SLOTS].shadow
     if trace.hook is not None or not isinstance(cursor, Cursor) or not cursor.immediate:
         return apply(trace, frame, argument)
     item = cursor.take(trace)
     if item.real is STOP:
-        frame.slots.pop()
+        del frame.slots[-ITERATOR_SLOTS:]
         frame.pc = argument[-1].target
     else:
         frame.slots.append(item)

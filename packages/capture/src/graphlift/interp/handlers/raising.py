@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from graphlift.bytecode.code import ITERATOR_SLOTS
 from graphlift.bytecode.ops import PUSH, Op
 from graphlift.interp.handlers.linking import handles
 from graphlift.interp.machine import Machine
@@ -74,5 +75,6 @@ def cleanup_throw(trace: Machine, frame: Frame, _: None) -> bool:
     if not is_error(trace, error, StopIteration):
         trace.unwind(error, adds_entry=False)
         return True
-    frame.slots[-3:] = [NONE, field_of(trace, error, STOP_VALUE)]
+    value = field_of(trace, error, STOP_VALUE)
+    frame.slots[-2 - ITERATOR_SLOTS :] = [*(NONE, UNBOUND)[:ITERATOR_SLOTS], value]
     return False
