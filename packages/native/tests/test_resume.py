@@ -19,7 +19,8 @@ def offset_of(function, opname):
 
 def start(function, slots, handled=None, **options):
     """Resume just after the function's first RESUME."""
-    offset = offset_of(function, "RESUME") + 2
+    offsets = [i.offset for i in dis.get_instructions(function)]
+    offset = offsets[offsets.index(offset_of(function, "RESUME")) + 1]
     return resume(function.__code__, function.__globals__, offset, slots, handled, **options)
 
 
@@ -242,7 +243,7 @@ ADD = offset_of(sample, "BINARY_OP")
         ({"slots": [NULL] * 3 + [InstructionIndex(9999)]}, ValueError, "lie within sample"),
         ({"handled": KeyError}, TypeError, "handled must be an exception instance"),
         ({"throw": "error"}, TypeError, "throw must be an exception instance"),
-        ({"offset": ADD, "throw": KeyError()}, ValueError, "needs 1 stack items, not 0"),
+        ({"offset": ADD, "throw": KeyError()}, ValueError, "needs [12] stack items, not 0"),
         ({"generator": 1}, TypeError, "generator must be a generator"),
     ],
 )

@@ -50,12 +50,17 @@ def merge_keywords(target: dict[Any, Any], mapping: Any, function: Any) -> None:
     except TypeError:
         iterator = None
     if iterator is None:  # CPython words this error, given classes of the same names.
-        listing = type(type(keys).__name__, (), {})
-        iterator = iter(dict(type(type(mapping).__name__, (), {"keys": lambda _: listing()})()))
+        listing = _named_as(type(keys))()
+        iterator = iter(dict(_named_as(type(mapping), keys=lambda _: listing)()))
     for key in list(iterator):
         if key in target:
             function(**{key: None}, **{key: None})  # Raises, before any call is made.
         target[key] = mapping[key]
+
+
+def _named_as(cls: type, **members: Any) -> Any:
+    names = {"__module__": cls.__module__, "__qualname__": cls.__qualname__}
+    return type(cls.__name__, (), names | members)
 
 
 def lacks(container: Any, item: Any) -> bool:
@@ -168,6 +173,8 @@ def match_keys(subject: Any, keys: tuple[Any, ...]) -> tuple[Any, ...] | None:
 
 def match_class(subject: Any, cls: Any, names: tuple[str, ...], count: int) -> Any:
     if not isinstance(cls, type):
+        if sys.version_info >= (3, 15):
+            raise TypeError("class pattern must refer to a class")
         noun = "class" if sys.version_info >= (3, 12) else "type"
         raise TypeError(f"called match pattern must be a {noun}")
     if not isinstance(subject, cls):

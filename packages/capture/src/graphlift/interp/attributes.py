@@ -29,7 +29,7 @@ from graphlift.recorder.overrides import guard_member, special_attribute
 from graphlift.standins import attributes as standins
 from graphlift.standins.iterators import INDEXING_ITERATOR
 from graphlift.trace.exceptions import Thrown, is_error, thrown
-from graphlift.trace.identity import is_none
+from graphlift.trace.identity import is_lazy_import, is_none
 from graphlift.trace.mappings import attributes_of, entries_of
 from graphlift.trace.members import (
     guarded_mro,
@@ -227,6 +227,8 @@ def module_attribute(trace: Trace, owner: Value, name: str) -> Result | None:
     found = instance_attribute(trace, owner, name)
     if found is None and (hook := attributes_of(trace, owner).get(trace, "__getattr__")):
         return call(trace, hook, [Constant(name)])
+    if isinstance(found, Value) and is_lazy_import(trace, found):
+        raise Break(Reason.UNKNOWN_OPERAND, f"the lazy import of {name}")
     return found
 
 

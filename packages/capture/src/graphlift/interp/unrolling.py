@@ -164,7 +164,8 @@ def refuse_long_drain(trace: Trace, function: Value, generator: Virtual) -> None
     if frame is None or frame.code.names[:1] != (".0",) or not trace.policy.may_break:
         return
     is_drain = any(function.real is drain for drain in _DRAINS)
-    if is_drain and items_left(frame.slots[0]) > limits.LOOP_ITERATIONS:
+    iterator = frame.slots[frame.code.size if frame.code.starts_with_iterator else 0]
+    if is_drain and items_left(iterator) > limits.LOOP_ITERATIONS:
         raise Break(Reason.LONG_LOOP)
 
 

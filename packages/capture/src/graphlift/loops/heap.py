@@ -40,6 +40,7 @@ from graphlift.loops.values import (
     unbox_any,
 )
 from graphlift.trace import values as traced
+from graphlift.trace.identity import is_lazy_import
 from graphlift.trace.mappings import attribute_dict, entries_of
 from graphlift.trace.members import Fields, has_member, immutable_field, lookup, read_field
 from graphlift.trace.sequences import tuple_items
@@ -173,6 +174,8 @@ class Heap:
             if type(space) is not dict:
                 break
             if (found := self.item(self.trace.embed(space), name)) is not None:
+                if is_lazy_import(self.trace, found):
+                    raise Unsupported(f"the lazy import of {name}")
                 return found
         raise Unsupported(f"{name}, which isn't defined")
 

@@ -80,7 +80,7 @@ def _calls_back(trace: Trace, /, *args: Value, **kwargs: Value) -> bool:
 
 
 @rule_for_each(
-    *methods(re.Pattern, "match fullmatch search findall finditer split sub subn"),
+    *methods(re.Pattern, "match prefixmatch fullmatch search findall finditer split sub subn"),
     *methods(re.Match, "group groups groupdict start end span expand __getitem__"),
     keywords=True,
 )

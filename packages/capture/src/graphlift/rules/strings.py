@@ -34,7 +34,17 @@ from graphlift.trace.mappings import new_dict
 from graphlift.trace.members import lookup
 from graphlift.trace.sequences import new_list, tuple_items
 from graphlift.trace.trace import Trace
-from graphlift.trace.values import ATOMS, EMPTY, NONE, Constant, Output, Value, Virtual, new_tuple
+from graphlift.trace.values import (
+    ATOMS,
+    EMPTY,
+    NONE,
+    Constant,
+    Output,
+    Value,
+    Virtual,
+    boolean,
+    new_tuple,
+)
 
 _STRING: Any = sys.modules["_string"]
 _PATH_FUNCTIONS = ("_path_normpath", "_path_splitroot_ex")
@@ -189,12 +199,19 @@ def interpolate(trace: Trace, template: Value, argument: Value) -> Result | None
     if not fits or "%" in pieces[-1] or not is_usual:
         return pure(trace, str.__mod__, [template, argument])
     values = argument if by_name else new_tuple(args)
-    return run(trace, standins.interpolate, Constant(fields), Constant(pieces[-1]), values)
+    return run(
+        trace,
+        standins.interpolate,
+        Constant(fields),
+        Constant(pieces[-1]),
+        values,
+        boolean(by_name or is_tuple),
+    )
 
 
-@rule(standins.interpolated)
-def interpolated(trace: Trace, template: Value, *args: Value) -> Value:
-    return on_plain_values(unwrapped, trace, standins.interpolated, [template, *args])
+@rule_for_each(standins.interpolated, standins.interpolated_field)
+def interpolated(function: Any, trace: Trace, template: Value, *args: Value) -> Value:
+    return on_plain_values(unwrapped, trace, function, [template, *args])
 
 
 @rule(sys.intern)

@@ -7,7 +7,7 @@ from typing import Any
 from graphlift.bytecode.ops import STOP
 from graphlift.standins.iterators import Started, iterator_or
 from graphlift.standins.sets import is_plain_key, with_the_rest
-from graphlift.standins.special_methods import type_title
+from graphlift.standins.special_methods import lookalike, titles
 
 _COUNT = vars(collections)["_count_elements"]
 
@@ -39,11 +39,11 @@ def _listed_keys(mapping: Any) -> Any:
     keys = mapping.keys()
     if type(keys) is list:
         return keys
-    return list(iterator_or(keys, lambda other: _copy_by_keys(type_title(mapping), other)))
+    return list(iterator_or(keys, lambda other: _copy_by_keys(titles(mapping), other)))
 
 
-def _copy_by_keys(title: str, keys: Any) -> Any:
-    return dict(type(title, (), {"keys": lambda _: keys})())
+def _copy_by_keys(names: tuple[str, str], keys: Any) -> Any:
+    return dict(lookalike(names, keys=lambda _: keys))
 
 
 def store_pair(store: Any, target: Any, at: int, pair: Any) -> None:

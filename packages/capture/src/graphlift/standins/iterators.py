@@ -13,7 +13,7 @@ from graphlift.bytecode.ops import STOP
 from graphlift.bytecode.primitives import unpack
 from graphlift.introspection import peek_member
 from graphlift.pristine import shield
-from graphlift.standins.special_methods import found_in, invoke, type_title
+from graphlift.standins.special_methods import found_in, invoke, lookalike, titles, wrong_result
 
 shield(globals())  # Its classes also run for real, while a test may have mocked a builtin.
 
@@ -158,11 +158,11 @@ def iterator_or(items: Any, consume: Callable[[Any], Any]) -> Any:
         return iter(items)
     except TypeError:
         pass
-    return refuse_iterable(consume, type_title(items))
+    return refuse_iterable(consume, titles(items))
 
 
-def refuse_iterable(consume: Callable[[Any], Any], title: str) -> Any:
-    return consume(type(title, (), {})())
+def refuse_iterable(consume: Callable[[Any], Any], names: tuple[str, str]) -> Any:
+    return consume(lookalike(names))
 
 
 def found_by_iterating(items: Any, wanted: Any) -> bool:
@@ -180,7 +180,7 @@ def collect_as_tuple(items: Any) -> list[Any]:
 def checked_iter(value: Any) -> Any:
     iterator = invoke(value, "__iter__")
     if not hasattr(type(iterator), "__next__"):
-        raise TypeError(f"iter() returned non-iterator of type '{type_title(iterator)}'")
+        raise wrong_result(value, "__iter__", iterator)
     return iterator
 
 

@@ -3,7 +3,7 @@
 import operator
 from typing import Any
 
-from graphlift.standins.special_methods import invoke
+from graphlift.standins.special_methods import invoke, lookalike, titles
 from graphlift_native import call_under
 
 
@@ -11,12 +11,12 @@ def converted(function: Any, value: Any, hook: str) -> Any:
     result = invoke(value, hook)
     if type(result) is (float if hook == "__float__" else int):
         return function(result)
-    return call_in_c(function, (answering(type(value).__name__, hook, result),))
+    return call_in_c(function, (answering(titles(value), hook, result),))
 
 
-def answering(name: str, hook: str, result: Any) -> Any:
-    """An object of a class of that name, over whose result CPython raises or warns."""
-    return type(name, (), {hook: lambda _: result})()
+def answering(names: tuple[str, str], hook: str, result: Any) -> Any:
+    """An object of a class of these titles, over whose result CPython raises or warns."""
+    return lookalike(names, **{hook: lambda _: result})
 
 
 def call_in_c(function: Any, args: tuple[Any, ...]) -> Any:

@@ -7,14 +7,14 @@ from typing import Any
 
 from graphlift.standins.iterators import collect, iterator_or, measured
 from graphlift.standins.numbers import answering, call_in_c
-from graphlift.standins.special_methods import is_same_item
+from graphlift.standins.special_methods import is_same_item, titles
 
 
 def call_with_index(method: Any, sequence: Any, key: Any) -> Any:
     index = operator.index(key)
     if -sys.maxsize <= index <= sys.maxsize:
         return method(sequence, index)
-    return call_in_c(method, (sequence, answering(type(key).__name__, "__index__", index)))
+    return call_in_c(method, (sequence, answering(titles(key), "__index__", index)))
 
 
 def find_index(base: Any, searched: Any, start: int, stop: int, wanted: Any) -> int:

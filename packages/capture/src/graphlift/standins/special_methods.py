@@ -8,6 +8,16 @@ from typing import Any
 
 from graphlift.introspection import c_title, peek_member
 
+_MODULE, _QUALNAME = vars(type)["__module__"], vars(type)["__qualname__"]
+_IMPLIED = ("builtins", "__main__")
+_RESULTS = {  # what each must return, and the message before Python 3.15
+    "__bool__": ("a bool", "__bool__ should return bool, returned %s"),
+    "__format__": ("a str", "__format__ must return a str, not %s"),
+    "__iter__": ("an iterator", "iter() returned non-iterator of type '%s'"),
+    "__repr__": ("a str", "__repr__ returned non-string (type %s)"),
+    "__str__": ("a str", "__str__ returned non-string (type %s)"),
+}
+
 
 def bind_and_call(member: Any, instance: Any, owner: type, args: Any, kwargs: Any) -> Any:
     return type(member).__get__(member, instance, owner)(*args, **kwargs)
@@ -37,13 +47,39 @@ def type_title(value: Any) -> str:
     return c_title(type(value))
 
 
+def qualified_type_title(value: Any) -> str:
+    """What its newer messages call it."""
+    cls = type(value)
+    module, name = _MODULE.__get__(cls), _QUALNAME.__get__(cls)
+    return f"{module}.{name}" if type(module) is str and module not in _IMPLIED else f"{name}"
+
+
+def titles(value: Any) -> tuple[str, str]:
+    return type_title(value), qualified_type_title(value)
+
+
+def lookalike(titles: tuple[str, str], **members: Any) -> Any:
+    """An object of a class that messages give these titles, so that CPython can word an error."""
+    name, qualified = titles
+    return type(name, (), {"__module__": "builtins", "__qualname__": qualified, **members})()
+
+
+def wrong_result(value: Any, hook: str, result: Any) -> TypeError:
+    """The error for a special method that has returned the wrong type."""
+    wanted, older = _RESULTS[hook]
+    if sys.version_info < (3, 15):
+        return TypeError(older % type_title(result))
+    method = f"{qualified_type_title(value)}.{hook}()"
+    return TypeError(f"{method} must return {wanted}, not {qualified_type_title(result)}")
+
+
 SEQUENCE_TYPES = (list, tuple, str, bytes, collections.deque)
 
 
 def checked_bool(value: Any) -> bool:
     result = invoke(value, "__bool__")
     if type(result) is not bool:
-        raise TypeError(f"__bool__ should return bool, returned {type_title(result)}")
+        raise wrong_result(value, "__bool__", result)
     return bool(result)
 
 

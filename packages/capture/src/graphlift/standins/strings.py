@@ -3,23 +3,21 @@
 from typing import Any
 
 from graphlift.standins.iterators import iterator_or
-from graphlift.standins.special_methods import invoke, type_title
+from graphlift.standins.special_methods import invoke, wrong_result
 
 
 def checked_text(hook: str, value: Any, *spec: str) -> Any:
     text = invoke(value, hook, *spec)
     if issubclass(type(text), str):
         return text
-    if spec:
-        raise TypeError(f"__format__ must return a str, not {type_title(text)}")
-    raise TypeError(f"{hook} returned non-string (type {type_title(text)})")
+    raise wrong_result(value, hook, text)
 
 
 def repr_as_str(value: Any) -> Any:
     text = invoke(value, "__repr__")
     if issubclass(type(text), str):
         return text
-    raise TypeError(f"__str__ returned non-string (type {type_title(text)})")
+    raise wrong_result(value, "__str__", text)
 
 
 def to_ascii(value: Any) -> str:
@@ -54,18 +52,26 @@ def interpolated(template: str, *args: Any) -> str:
     return template % args
 
 
-def interpolate(fields: Any, ending: str, values: Any) -> str:
+def interpolated_field(spec: str, key: int | str | None, value: Any) -> Any:
+    """Since Python 3.15 an error names the argument by its key, unless it is the only operand."""
+    if isinstance(key, int):
+        return ("%.0s" * key + "%" + spec) % (*[""] * key, value)
+    return ("%" + spec) % value if key is None else f"%({key}){spec}" % {key: value}
+
+
+def interpolate(fields: Any, ending: str, values: Any, has_keys: bool) -> str:
     parts, at = [], 0
     for text, name, flags, code in fields:
         parts.append(text)
         if code == "%":
             parts.append("%")
             continue
-        value, at = values[at if name is None else name], at + 1
+        key, at = at if name is None else name, at + 1
+        value = values[key]
         if code in "sra":
             convert: Any = str if code == "s" else repr if code == "r" else ascii
             value = convert(value)
             parts.append(interpolated(f"%{flags}s", str.__str__(value)) if flags else value)
         else:
-            parts.append(interpolated(f"%{flags}{code}", value))
+            parts.append(interpolated_field(flags + code, key if has_keys else None, value))
     return _written([*parts, ending] if ending else parts)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import types
 import weakref
 from collections.abc import MutableMapping
 
@@ -15,6 +16,7 @@ from graphlift.trace.trace import Trace, is_frozen, source_of
 from graphlift.trace.values import ATOMS, Output, Sourced, Value, Virtual, is_typed
 
 _ALWAYS_NEW = (operator.add, operator.sub, operator.mul, operator.truediv, operator.matmul)
+_LAZY_IMPORT = getattr(types, "LazyImportType", None)  # Since 3.15.
 
 
 class _Selections:
@@ -38,6 +40,11 @@ def _taken_arm(trace: Trace, value: Value) -> Value:
         condition, true, false = selection
         value = true if trace.guard_value(condition) else false
     return value
+
+
+def is_lazy_import(trace: Trace, value: Value) -> bool:
+    """Whether a module's variable waits for its first use, which imports and replaces it."""
+    return type(value.real) is _LAZY_IMPORT and trace.guard_type(value) is _LAZY_IMPORT
 
 
 def is_none(trace: Trace, value: Value) -> bool:
