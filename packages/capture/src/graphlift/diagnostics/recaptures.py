@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
+import weakref
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -160,10 +161,18 @@ def _settled(trace: Trace, failure: guards.Failure) -> Cause:
 def first_dead(assumed: guards.GuardSet) -> guards.Failure | None:
     """The first guard that is about an object which no longer exists."""
     for guard in assumed:
-        if type(guard) in (guards.Is, guards.TypeIs):
-            try:
-                guard.arguments()
-            except ReferenceError:
-                old = "an object that has since been freed"
-                return guards.Failure(guard, old, "a new one", assumed.origin(guard))
+        if type(guard) in (guards.Is, guards.TypeIs) and _has_lost_referent(guard):
+            old = "an object that has since been freed"
+            return guards.Failure(guard, old, "a new one", assumed.origin(guard))
     return None
+
+
+def _has_lost_referent(guard: guards.Guard) -> bool:
+    try:
+        _, referent = guard.arguments()
+    except ReferenceError:
+        return True
+    # Since Python 3.15 the collector first clears only the references that have a callback. A
+    # segment has such a reference to each object that it depends on.
+    left = [one for one in weakref.getweakrefs(referent) if type(one) is weakref.ref]
+    return bool(left) and not any(one.__callback__ for one in left)
