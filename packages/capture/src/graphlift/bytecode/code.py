@@ -72,7 +72,8 @@ class Code:
         while self.starts_with_iterator and raw.name != "RETURN_GENERATOR":
             raw.fuse()
             self.start = raw.next
-        self.handlers = [entry for entry in _handlers(code) if not self._is_implicit(entry)]
+        self._table = list(_handlers(code))
+        self.handlers = [entry for entry in self._table if not self._is_implicit(entry)]
         self.is_class_body = not code.co_flags & inspect.CO_OPTIMIZED
         self.laps: Any = None  # the run-time count of its loops' iterations
         self.nests: Any = None  # what `loops.py` has found
@@ -99,6 +100,10 @@ class Code:
             if entry.start <= at < entry.end:
                 return entry
         return None
+
+    def depth_kept(self, at: int) -> int:
+        """How much of the stack CPython needs in order to raise an error here."""
+        return next((entry.depth for entry in self._table if entry.start <= at < entry.end), 0)
 
     def converts_stop(self, at: int) -> bool:
         """Whether a StopIteration that leaves a generator from here becomes a RuntimeError."""

@@ -114,10 +114,8 @@ def _needed(snapshot: Snapshot) -> Snapshot:
     unwound: list[Snapshot] = []
     for frame in outwards(snapshot):
         code = code_of(frame.real)
-        handler = code.handler(frame.at)
-        depth = 0 if handler is None else handler.depth
-        unwound.append(frame._replace(slots=frame.slots[: code.size + depth]))
-        if handler is not None:
+        unwound.append(frame._replace(slots=frame.slots[: code.size + code.depth_kept(frame.at)]))
+        if code.handler(frame.at) is not None:
             break
     while len(unwound) > 1:
         outer = unwound.pop()
