@@ -18,6 +18,8 @@ EXCUSES = {
     "backend-compile": "needs_no_backend",
     "backend-run": "needs_no_backend",
 }
+# A file that runs for minutes must start early, or the other workers would end up waiting for it.
+_LONGEST = ("test_sabotage.py", "test_sabotaged_backends.py", "test_loop_kernels.py")
 _COMPILERS = re.compile(r"\b(numba|xla|aot_eager|inductor|fx_backend|Spy)\b")
 
 
@@ -31,6 +33,7 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
+    items.sort(key=lambda item: item.path.name not in _LONGEST)
     sabotage = config.getoption("sabotage")
     if sabotage is not None:
         kept = {item: None for item in items if _claims_to_notice(item, sabotage)}

@@ -4,6 +4,8 @@ Arguments after `--` go to pytest, or to the fuzzer. A Python version that isn't
 skipped, unless GRAPHLIFT_ALL_PYTHONS is set.
 """
 
+import contextlib
+import functools
 import hashlib
 import os
 import shutil
@@ -11,24 +13,32 @@ import subprocess
 import sys
 import tempfile
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import nox
 
 ROOT = Path(__file__).resolve().parent
+QUICKSTART = ROOT / "examples" / "quickstart.py"
 STRESS = ROOT / "tests" / "stress"
 LOOP_TESTS = [
     ROOT / "tests" / "backends" / "test_loop_kernels.py",
     ROOT / "tests" / "fuzz" / "test_loop_fuzzer.py",
 ]
 PACKAGES = ["sources", "native", "guards", "capture"]  # Each comes after those it needs.
-PYTHONS = ["3.11", "3.12", "3.13", "3.14"]
+PYTHONS = ["3.11", "3.12", "3.13", "3.14", "3.15"]
 TEST_TOOLS = ["pytest", "pytest-xdist", "hypothesis"]
-IN_PARALLEL = ["--numprocesses=logical", "--maxprocesses=4", "--dist=loadfile"]
+# Files are handed out in their order, in which conftest.py puts the longest first.
+IN_PARALLEL = ["-n", "logical", "--maxprocesses=4", "--dist=loadfile", "--no-loadscope-reorder"]
+# These check the repository, or the other tests. They run on the oldest Python alone.
+ON_ONE_PYTHON = ["layering", "sabotage", "sabotaged_backends", "versions"]
+# These check libraries and processes, not bytecode. They run on the oldest and the newest.
+ON_TWO_PYTHONS = ["facts", "numpy_sweep", "numpy_tables", "plugins", "shape_rules", "worker"]
 OLDEST_NUMPY = "numpy==2.0.0"
 SANITIZED_PYTHON = "3.13"
 TORCH_PYTHON = "3.11"
+SECOND_TORCH_PYTHON = "3.13"
 TORCH = ["torch==2.13.0", "transformers==5.27.1"]
 NEWER_TORCH = ["==2.14.*", ">2.14.99"]
 NUMBA = "numba==0.68.1"
@@ -37,7 +47,11 @@ OTHER_LIBRARIES = [
     "expecttest",
     "jax==0.10.2",
     NUMBA,
+    "onnx==1.24.0",
+    "onnxruntime==1.32.0",
+    "onnxscript==0.7.2",
     "optax==0.2.9",
+    "safetensors==0.8.0",
     "scikit-learn==1.9.1",
     "scipy==1.17.1",
 ]
@@ -58,8 +72,8 @@ ECOSYSTEM_EXAMPLES = [
 # The extra `report`, and what drives the system's Chromium in its tests.
 REPORT_TOOLS = ["fast-sugiyama==0.5.3", "playwright", "pygments"]
 
-# The standard library's environments, so that it is pip that installs.
-nox.options.default_venv_backend = "venv"
+# It is pip that installs in these, with the user's own settings.
+nox.options.default_venv_backend = "virtualenv"
 nox.options.download_python = "never"
 nox.options.error_on_missing_interpreters = bool(os.environ.get("GRAPHLIFT_ALL_PYTHONS"))
 
@@ -89,18 +103,22 @@ def fingerprint(package: str) -> str:
     return digest.hexdigest()[:16]
 
 
-def wheel(session: nox.Session, package: str, sanitized: bool) -> Path:
-    """The package's wheel for the session's Python, built once for each state of its sources."""
-    python, settings = "any", []
+def wheel_folder(session: nox.Session, package: str, sanitized: bool = False) -> Path:
+    """Where the wheel for the session's Python and the present sources is kept."""
+    python = "any"
     if package == "native":
         script = "import platform; print(platform.python_version(), end='')"
         python = str(session.run_install("python", "-c", script, silent=True, log=False))
-        if sanitized:
-            python, settings = f"{python}-sanitized", ["-Ccmake.define.GRAPHLIFT_SANITIZE=ON"]
-    home = session.cache_dir / "wheels" / f"{package}-{python}"
-    target = home / fingerprint(package)
+        python += "-sanitized" * sanitized
+    return session.cache_dir / "wheels" / f"{package}-{python}" / fingerprint(package)
+
+
+def wheel(session: nox.Session, package: str, sanitized: bool) -> Path:
+    """The package's wheel for the session's Python, built once for each state of its sources."""
+    target = wheel_folder(session, package, sanitized)
     if not any(target.glob("*.whl")):
-        shutil.rmtree(home, ignore_errors=True)
+        shutil.rmtree(target.parent, ignore_errors=True)
+        settings = ["-Ccmake.define.GRAPHLIFT_SANITIZE=ON"] * (sanitized and package == "native")
         pip_wheel = ["python", "-m", "pip", "wheel", "--no-deps", "--wheel-dir", target]
         session.run_install(*pip_wheel, *settings, folder(package), silent=True)
     return next(target.glob("*.whl"))
@@ -115,14 +133,25 @@ def install(
     session.install("--no-compile", *wheels, *others)
 
 
-def pytest(session: nox.Session, *tests: Path) -> None:
+def pytest(session: nox.Session, *tests: Path, without: Iterable[str] = ()) -> None:
+    """`without` names files of tests, as `layering` does test_layering.py."""
     env = {"PYTHONDONTWRITEBYTECODE": ""}  # Nothing was compiled at install, and torch is large.
-    session.run("pytest", "-q", *IN_PARALLEL, *tests, *session.posargs, env=env)
+    ignored = [f"--ignore-glob=*/test_{name}.py" for name in without]
+    session.run("pytest", "-q", *IN_PARALLEL, *ignored, *tests, *session.posargs, env=env)
 
 
-def check_alone(session: nox.Session, package: str) -> None:
+def check_alone(session: nox.Session, package: str, without: Iterable[str] = ()) -> None:
     install(session, with_siblings(package), *TEST_TOOLS)
-    pytest(session, folder(package) / "tests")
+    pytest(session, folder(package) / "tests", without=without)
+
+
+@contextlib.contextmanager
+def clean_python(session: nox.Session) -> Iterator[Callable[..., Any]]:
+    """Go to a new environment outside the checkout. Gives a function that runs its Python."""
+    with tempfile.TemporaryDirectory() as elsewhere, session.chdir(elsewhere):
+        session.run(sys.executable, "-m", "virtualenv", "-q", "clean", external=True)
+        python = Path(elsewhere, "clean", "Scripts" if os.name == "nt" else "bin", "python")
+        yield functools.partial(session.run, python, external=True, silent=True)
 
 
 @nox.session
@@ -138,8 +167,37 @@ def lint(session: nox.Session) -> None:
 @nox.session
 def types(session: nox.Session) -> None:
     """Check the four packages' sources with mypy, strictly."""
-    session.install("mypy==2.5.0")
+    session.install("mypy==2.5.0", "hatchling")
     session.run("mypy")
+
+
+@nox.session
+def build(session: nox.Session) -> None:
+    """Build each sdist, and its wheel from it, into dist/. Run the quickstart on those wheels."""
+    is_linux = sys.platform == "linux"
+    session.install("build", "twine", *["auditwheel", "patchelf"] * is_linux)
+    dist = ROOT / "dist"
+    shutil.rmtree(dist, ignore_errors=True)
+    for source in (ROOT, *map(folder, PACKAGES)):
+        session.run("python", "-m", "build", "--outdir", dist, source, silent=True)
+    if is_linux:
+        (unrepaired,) = dist.glob("graphlift_native-*.whl")
+        session.run("auditwheel", "repair", "--wheel-dir", dist, unrepaired, silent=True)
+        unrepaired.unlink()
+    session.run("twine", "check", "--strict", *sorted(dist.iterdir()), silent=True)
+    for package in PACKAGES:  # The sessions that follow test these very wheels.
+        target = wheel_folder(session, package)
+        shutil.rmtree(target.parent, ignore_errors=True)
+        target.mkdir(parents=True)
+        shutil.copy(*dist.glob(f"graphlift_{package}-*.whl"), target)
+    with clean_python(session) as python:
+        pip_install = ["-m", "pip", "install", "--no-compile"]
+        ours = [*pip_install, "--no-index", "--find-links", dist]  # Ours are on no index.
+        python(*pip_install, "numpy", "sympy")
+        python(*ours, "graphlift[numpy]")
+        python(QUICKSTART, silent=False)
+        python(*pip_install, f"{next(dist.glob('graphlift_capture-*.whl'))}[report]")
+        python("-m", "graphlift", "explain", "--html", "report.html", QUICKSTART)
 
 
 @nox.session
@@ -163,15 +221,16 @@ def guards(session: nox.Session) -> None:
 @nox.session
 def capture(session: nox.Session) -> None:
     """Test graphlift-capture with only what it declares."""
-    check_alone(session, "capture")
+    check_alone(session, "capture", without=["library_rules"])  # Each `integration` runs those.
 
 
 @nox.session(python=PYTHONS)
 def integration(session: nox.Session) -> None:
-    """Run every test with NumPy installed, and on one Python with every other library too."""
+    """Run every test with every library on one Python, and on the others those that need NumPy."""
     libraries = [*TORCH, *OTHER_LIBRARIES, *REPORT_TOOLS] if session.python == TORCH_PYTHON else []
     install(session, PACKAGES, *TEST_TOOLS, "coverage", "hatchling", "numpy", *libraries)
-    pytest(session, ROOT / "tests", *[folder(package) / "tests" for package in PACKAGES])
+    without = [] if libraries else ON_ONE_PYTHON + ON_TWO_PYTHONS * (session.python != PYTHONS[-1])
+    pytest(session, ROOT / "tests", *[folder(one) / "tests" for one in PACKAGES], without=without)
     if not libraries:  # Loop kernels read the bytecode and the objects of each version.
         session.install(NUMBA)
         pytest(session, *LOOP_TESTS)
@@ -276,6 +335,13 @@ def torch_versions(session: nox.Session, torch: str) -> None:
     pytest(session, ROOT / "tests" / "pytorch")
 
 
+@nox.session(python=SECOND_TORCH_PYTHON, default=False)
+def torch_python(session: nox.Session) -> None:
+    """Run the torch tests on a second Python, whose bytecode for torch's own code differs."""
+    install(session, PACKAGES, *TEST_TOOLS, "expecttest", "numpy", *TORCH)
+    pytest(session, ROOT / "tests" / "pytorch")
+
+
 @nox.session(python=PYTHONS[0], default=False)
 def oldest_numpy(session: nox.Session) -> None:
     """Run every test that needs no other library with the oldest NumPy that we claim."""
@@ -283,25 +349,12 @@ def oldest_numpy(session: nox.Session) -> None:
     pytest(session, ROOT / "tests", folder("guards") / "tests")
 
 
-@nox.session
-def build(session: nox.Session) -> None:
-    """Build each sdist, and its wheel from it, into dist/. Run the example on those wheels."""
-    session.install("build")
-    dist = ROOT / "dist"
-    shutil.rmtree(dist, ignore_errors=True)
-    for package in PACKAGES:
-        session.run("python", "-m", "build", "--outdir", dist, folder(package), silent=True)
-    with tempfile.TemporaryDirectory() as elsewhere, session.chdir(elsewhere):
-        session.run("python", "-m", "venv", "clean")
-        python = Path(elsewhere, "clean", "Scripts" if os.name == "nt" else "bin", "python")
-        wheels = sorted(dist.glob("*.whl"))
-        session.run(python, "-m", "pip", "install", *wheels, "numpy", external=True, silent=True)
-        quickstart = ROOT / "examples" / "quickstart.py"
-        session.run(python, quickstart, external=True)
-        with_extra = f"{next(dist.glob('graphlift_capture-*.whl'))}[report]"
-        session.run(python, "-m", "pip", "install", with_extra, external=True, silent=True)
-        explain = ["-m", "graphlift", "explain", "--html", "report.html", quickstart]
-        session.run(python, *explain, external=True, silent=True)
+@nox.session(default=False)
+def from_git(session: nox.Session) -> None:
+    """Install the last commit from a git URL in a clean environment, and run the quickstart."""
+    with clean_python(session) as python:
+        python("-m", "pip", "install", f"graphlift[numpy] @ git+{ROOT.as_uri()}")
+        python(QUICKSTART, silent=False)
 
 
 @nox.session(python=False, default=False)
