@@ -38,7 +38,7 @@ ON_TWO_PYTHONS = ["facts", "numpy_sweep", "numpy_tables", "plugins", "shape_rule
 OLDEST_NUMPY = "numpy==2.0.0"
 SANITIZED_PYTHON = "3.13"
 TORCH_PYTHON = "3.11"
-SECOND_TORCH_PYTHON = "3.13"
+SECOND_TORCH_PYTHON = "3.14"
 TORCH = ["torch==2.13.0", "transformers==5.27.1"]
 NEWER_TORCH = ["==2.14.*", ">2.14.99"]
 NUMBA = "numba==0.68.1"
@@ -133,7 +133,7 @@ def install(
     session.install("--no-compile", *wheels, *others)
 
 
-def pytest(session: nox.Session, *tests: Path, without: Iterable[str] = ()) -> None:
+def pytest(session: nox.Session, *tests: Path | str, without: Iterable[str] = ()) -> None:
     """`without` names files of tests, as `layering` does test_layering.py."""
     env = {"PYTHONDONTWRITEBYTECODE": ""}  # Nothing was compiled at install, and torch is large.
     ignored = [f"--ignore-glob=*/test_{name}.py" for name in without]
@@ -229,11 +229,15 @@ def integration(session: nox.Session) -> None:
     """Run every test with every library on one Python, and on the others those that need NumPy."""
     libraries = [*TORCH, *OTHER_LIBRARIES, *REPORT_TOOLS] if session.python == TORCH_PYTHON else []
     install(session, PACKAGES, *TEST_TOOLS, "coverage", "hatchling", "numpy", *libraries)
-    without = [] if libraries else ON_ONE_PYTHON + ON_TWO_PYTHONS * (session.python != PYTHONS[-1])
-    pytest(session, ROOT / "tests", *[folder(one) / "tests" for one in PACKAGES], without=without)
-    if not libraries:  # Loop kernels read the bytecode and the objects of each version.
-        session.install(NUMBA)
-        pytest(session, *LOOP_TESTS)
+    tests = [ROOT / "tests", *[folder(package) / "tests" for package in PACKAGES]]
+    if libraries:
+        pytest(session, *tests)
+        return
+    skipped = ON_ONE_PYTHON if session.python == PYTHONS[-1] else ON_ONE_PYTHON + ON_TWO_PYTHONS
+    pytest(session, *tests, without=[*skipped, "loop_fuzzer"])
+    # Loop kernels read the bytecode and the objects of each version. Numba may want an older NumPy.
+    session.install("--no-compile", NUMBA)
+    pytest(session, *LOOP_TESTS, "-m", "not needs_no_capture")
 
 
 def sanitized(session: nox.Session) -> dict[str, str]:

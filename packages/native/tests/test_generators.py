@@ -270,3 +270,15 @@ def test_misuse_is_refused_and_changes_nothing():
         generator_state([])
     with pytest.raises(ValueError, match="not the code of a generator"):
         new_generator(moved.__code__, {}, "moved", "moved")
+
+
+@pytest.mark.parametrize("items", [[1, 2, 3], (1, 2, 3), "abc", b"abc"])
+def test_a_loop_over_a_sequence_shows_the_same_iterator_each_time(items):
+    generator = (item for item in items)
+    next(generator)
+    cls = type(iter(items))
+    first, second = (
+        [one for one in generator_state(generator)[4] if type(one) is cls] for _ in "12"
+    )
+    assert first == second and first[-1].__length_hint__() == 2
+    assert list(moved(generator)) == list(items[1:])

@@ -330,9 +330,9 @@ def _refuse(step: object) -> NoReturn:
 
 def _is_soon_done(run: _Run, nest: Nest, arguments: list[Any]) -> bool:
     """Whether CPython would end the whole frame sooner than a kernel could be compiled."""
-    if nest.iteration_work is None or type(arguments[-1]) is not Opened:
+    if nest.iteration_work is None or run.place.pc not in loops_of(run.loop[0]).iterating:
         return False
-    is_short = arguments[-1].items_left() * nest.iteration_work < limits.COMPILING_WORK
+    is_short = arguments[-ITERATOR_SLOTS].items_left() * nest.iteration_work < limits.COMPILING_WORK
     return is_short and is_last_work(*run.loop)
 
 
