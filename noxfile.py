@@ -32,13 +32,13 @@ TEST_TOOLS = ["pytest", "pytest-xdist", "hypothesis"]
 # Files are handed out in their order, in which conftest.py puts the longest first.
 IN_PARALLEL = ["-n", "logical", "--maxprocesses=4", "--dist=loadfile", "--no-loadscope-reorder"]
 # These check the repository, or the other tests. They run on the oldest Python alone.
-ON_ONE_PYTHON = ["layering", "sabotage", "sabotaged_backends", "versions"]
+ON_ONE_PYTHON = ["layering", "packaging", "sabotage", "sabotaged_backends", "versions"]
 # These check libraries and processes, not bytecode. They run on the oldest and the newest.
 ON_TWO_PYTHONS = ["facts", "numpy_sweep", "numpy_tables", "plugins", "shape_rules", "worker"]
 OLDEST_NUMPY = "numpy==2.0.0"
 SANITIZED_PYTHON = "3.13"
 TORCH_PYTHON = "3.11"
-SECOND_TORCH_PYTHON = "3.14"
+SECOND_TORCH_PYTHON = "3.12"
 TORCH = ["torch==2.13.0", "transformers==5.27.1"]
 NEWER_TORCH = ["==2.14.*", ">2.14.99"]
 NUMBA = "numba==0.68.1"

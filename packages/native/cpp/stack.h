@@ -92,7 +92,7 @@ class Stack {
             return;
         uintptr_t top = (reinterpret_cast<uintptr_t>(path) + std::strlen(path) + page) & -page;
         if (limit.rlim_cur >= top) {
-            bottom_ = size_ = 0; // Unlimited.
+            bottom_ = size_ = 0;                   // Unlimited.
         } else if (top - start < limit.rlim_cur) { // Not so in a child that a thread has forked.
             bottom_ = top - limit.rlim_cur;
             size_ = start - bottom_;
