@@ -10,7 +10,7 @@ since_3_15 = pytest.mark.skipif(sys.version_info < (3, 15), reason="needs Python
 
 
 def looping(items):
-    for item in items:
+    for item in items:  # noqa: UP028
         yield item
 
 

@@ -38,7 +38,7 @@ from graphlift.interp.machine import Machine
 from graphlift.interp.payoff import Ledger
 from graphlift.interruptions import failures, is_interruption
 from graphlift.loops.cpython import Cell
-from graphlift.loops.iterators import Opened, open_iterator
+from graphlift.loops.iterators import open_iterator
 from graphlift.loops.kernel import lift_nest
 from graphlift.loops.nest import MISMATCH, Exit, Nest, Refused, Way
 from graphlift.pristine import shield
