@@ -33,8 +33,19 @@ TEST_TOOLS = ["pytest", "pytest-xdist", "hypothesis"]
 IN_PARALLEL = ["-n", "logical", "--maxprocesses=4", "--dist=loadfile", "--no-loadscope-reorder"]
 # These check the repository, or the other tests. They run on the oldest Python alone.
 ON_ONE_PYTHON = ["layering", "packaging", "sabotage", "sabotaged_backends", "versions"]
-# These check libraries and processes, not bytecode. They run on the oldest and the newest.
-ON_TWO_PYTHONS = ["facts", "numpy_sweep", "numpy_tables", "plugins", "shape_rules", "worker"]
+# These check graphs, libraries and processes, not bytecode. They run on the oldest and the newest.
+ON_TWO_PYTHONS = [
+    "backend_contract",
+    "command",
+    "disk_cache",
+    "facts",
+    "numpy_sweep",
+    "numpy_tables",
+    "plugins",
+    "shape_env",
+    "shape_rules",
+    "worker",
+]
 OLDEST_NUMPY = "numpy==2.0.0"
 SANITIZED_PYTHON = "3.13"
 TORCH_PYTHON = "3.11"
