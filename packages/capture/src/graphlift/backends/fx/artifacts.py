@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from graphlift.backends.fx.inductor import unprobed
 from graphlift.extend import import_module
 
 Runner = Callable[..., Sequence[Any]]
@@ -105,4 +106,5 @@ def bundled(data: bytes) -> Runner:
     """Torch's own format, which takes Inductor to load."""
     import_module("torch._inductor.compile_fx")
     types = import_module("torch._dynamo.aot_compile_types")
-    return types.BundledAOTAutogradSerializableCallable.deserialize_compile_artifacts(data)  # type: ignore[no-any-return]
+    with unprobed():  # As when its kernels were written, or they would lack their vector flags.
+        return types.BundledAOTAutogradSerializableCallable.deserialize_compile_artifacts(data)  # type: ignore[no-any-return]
