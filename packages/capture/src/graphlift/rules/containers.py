@@ -78,13 +78,15 @@ def delete_item(trace: Trace, container: Value, key: Value) -> Result:
 
 
 @rule(primitives.get_slice)
-def get_slice(trace: Trace, container: Value, start: Value, stop: Value) -> Result | None:
-    return get_item(trace, container, new_slice(trace, start, stop))
+def get_slice(trace: Trace, container: Value, start: Value, stop: Value) -> Result:
+    """It goes through `call`, where a subclass or a mode of an array library has its say."""
+    return call(trace, Constant(operator.getitem), [container, new_slice(trace, start, stop)])
 
 
 @rule(primitives.set_slice)
 def set_slice(trace: Trace, value: Value, container: Value, start: Value, stop: Value) -> Result:
-    return set_item(trace, container, new_slice(trace, start, stop), value)
+    key = new_slice(trace, start, stop)
+    return call(trace, Constant(operator.setitem), [container, key, value])
 
 
 @rule(operator.contains)
