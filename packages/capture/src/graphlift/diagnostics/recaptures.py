@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 import json
-import weakref
 from collections.abc import Sequence
 from typing import NamedTuple
+from weakref import ReferenceType, getweakrefs
 
 import graphlift_guards as guards
 from graphlift import limits
@@ -174,5 +174,5 @@ def _has_lost_referent(guard: guards.Guard) -> bool:
         return True
     # Since Python 3.15 the collector first clears only the references that have a callback. A
     # segment has such a reference to each object that it depends on.
-    left = [one for one in weakref.getweakrefs(referent) if type(one) is weakref.ref]
+    left = [one for one in getweakrefs(referent) if type(one) is ReferenceType]
     return bool(left) and not any(one.__callback__ for one in left)
