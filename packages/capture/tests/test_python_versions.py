@@ -1,5 +1,6 @@
 """What CPython does in different ways from one version to the next."""
 
+import collections
 import sys
 import types
 
@@ -45,6 +46,14 @@ def test_a_generator_keeps_its_place_in_a_list_that_shrinks_and_grows():
         return function(generator, items), list(generator)
 
     like_plain(refill, drive=drive)
+
+
+def test_a_factory_that_fills_in_its_own_key():
+    def program():
+        table = collections.defaultdict(lambda: table.update(key="inner") or "outer")
+        return table["key"], dict(table)
+
+    like_plain(program, fullgraph=True)
 
 
 class Announcing:

@@ -1,12 +1,15 @@
 """`bisect` and `insort`."""
 
+import sys
 from typing import Any
+
+_NEGATIVE = "lo cannot be negative" if sys.version_info >= (3, 15) else "lo must be non-negative"
 
 
 def search(items: Any, item: Any, low: int, high: Any, key: Any, right: bool, insert: bool) -> Any:
     wanted = key(item) if insert and key is not None else item
     if low < 0:
-        raise ValueError("lo must be non-negative")
+        raise ValueError(_NEGATIVE)
     if high is None or high == -1:
         high = len(items)
     while low < high:

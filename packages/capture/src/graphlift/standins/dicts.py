@@ -12,7 +12,18 @@ from graphlift.standins.special_methods import lookalike, titles
 _COUNT = vars(collections)["_count_elements"]
 
 
+def _keeps_first() -> bool:
+    """Whether a defaultdict fills in as `dict.setdefault` does. Patch releases differ."""
+    probe: Any = collections.defaultdict(lambda: probe.update(key=True) or False)
+    return bool(probe["key"])
+
+
+_KEEPS_FIRST = _keeps_first()
+
+
 def fill_in(target: Any, key: Any, factory: Any) -> Any:
+    if _KEEPS_FIRST:
+        return dict.setdefault(target, key, factory())
     target[key] = result = factory()
     return result
 
