@@ -26,7 +26,7 @@ from graphlift.arrays.adapter import ADAPTERS
 from graphlift.backends.contract import Compiler, Kernel, LoopJob
 from graphlift.backends.toolchain import Where, building
 from graphlift.backends.worker import Cancelled
-from graphlift.bytecode.code import Line, code_of
+from graphlift.bytecode.code import ITERATOR_SLOTS, Line, code_of
 from graphlift.bytecode.loops import is_last_work, loops_of
 from graphlift.deopt.entries import Arrival, Entry, NextStep, Place, Transfer, unflatten
 from graphlift.deopt.resume import give_context, interrupted, run_plainly
@@ -38,7 +38,7 @@ from graphlift.interp.machine import Machine
 from graphlift.interp.payoff import Ledger
 from graphlift.interruptions import failures, is_interruption
 from graphlift.loops.cpython import Cell
-from graphlift.loops.iterators import Opened, open_iterator
+from graphlift.loops.iterators import open_iterator
 from graphlift.loops.kernel import lift_nest
 from graphlift.loops.nest import MISMATCH, Exit, Nest, Refused, Way
 from graphlift.pristine import shield
@@ -114,7 +114,9 @@ class _Run:
             if (opened := open_iterator(self.slots, self.end - 1, owners)) is None:
                 return None
         slots = self.top_slots()
-        return slots if opened is None else [*slots[:-1], opened]
+        if opened is not None:
+            slots[-ITERATOR_SLOTS] = opened
+        return slots
 
 
 class Loops(HotLoops):
@@ -328,9 +330,9 @@ def _refuse(step: object) -> NoReturn:
 
 def _is_soon_done(run: _Run, nest: Nest, arguments: list[Any]) -> bool:
     """Whether CPython would end the whole frame sooner than a kernel could be compiled."""
-    if nest.iteration_work is None or type(arguments[-1]) is not Opened:
+    if nest.iteration_work is None or run.place.pc not in loops_of(run.loop[0]).iterating:
         return False
-    is_short = arguments[-1].items_left() * nest.iteration_work < limits.COMPILING_WORK
+    is_short = arguments[-ITERATOR_SLOTS].items_left() * nest.iteration_work < limits.COMPILING_WORK
     return is_short and is_last_work(*run.loop)
 
 

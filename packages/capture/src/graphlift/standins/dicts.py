@@ -7,12 +7,23 @@ from typing import Any
 from graphlift.bytecode.ops import STOP
 from graphlift.standins.iterators import Started, iterator_or
 from graphlift.standins.sets import is_plain_key, with_the_rest
-from graphlift.standins.special_methods import type_title
+from graphlift.standins.special_methods import lookalike, titles
 
 _COUNT = vars(collections)["_count_elements"]
 
 
+def _keeps_first() -> bool:
+    """Whether a defaultdict fills in as `dict.setdefault` does. Patch releases differ."""
+    probe: Any = collections.defaultdict(lambda: probe.update(key=True) or False)
+    return bool(probe["key"])
+
+
+_KEEPS_FIRST = _keeps_first()
+
+
 def fill_in(target: Any, key: Any, factory: Any) -> Any:
+    if _KEEPS_FIRST:
+        return dict.setdefault(target, key, factory())
     target[key] = result = factory()
     return result
 
@@ -39,11 +50,11 @@ def _listed_keys(mapping: Any) -> Any:
     keys = mapping.keys()
     if type(keys) is list:
         return keys
-    return list(iterator_or(keys, lambda other: _copy_by_keys(type_title(mapping), other)))
+    return list(iterator_or(keys, lambda other: _copy_by_keys(titles(mapping), other)))
 
 
-def _copy_by_keys(title: str, keys: Any) -> Any:
-    return dict(type(title, (), {"keys": lambda _: keys})())
+def _copy_by_keys(names: tuple[str, str], keys: Any) -> Any:
+    return dict(lookalike(names, keys=lambda _: keys))
 
 
 def store_pair(store: Any, target: Any, at: int, pair: Any) -> None:
