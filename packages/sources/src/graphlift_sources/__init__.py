@@ -37,6 +37,7 @@ from .objects import (
     type_of,
     unguarded,
 )
+from .rebasing import rebase
 from .registry import apply_step, define_step, find_step
 from .roots import ambient, constant, local, temporary, weak
 from .source import Guarding, RootKind, Source, Step, fetch_all, namespace, walk
@@ -86,6 +87,7 @@ __all__ = [
     "list_item",
     "local",
     "namespace",
+    "rebase",
     "referent",
     "set_item",
     "set_items",

@@ -66,6 +66,7 @@ class Source:
 
     __slots__ = (
         "__weakref__",
+        "_identity",
         "_name",
         "constants",
         "depth",
@@ -81,6 +82,7 @@ class Source:
     depth: int
     root_kind: RootKind
     guarding: Guarding
+    _identity: object
     _name: str
 
     def __init__(self) -> None:
@@ -157,6 +159,7 @@ def intern_child(
     source.step = step
     source.inputs = (base,)
     source.constants = constants
+    source._identity = identity
     source.depth = base.depth + 1
     source.root_kind = base.root_kind
     source.guarding = base.guarding
@@ -186,6 +189,7 @@ def intern(
     source.step = step
     source.inputs = inputs
     source.constants = constants
+    source._identity = identity
     source.depth = depth
     source.root_kind = root_kind or inputs[0].root_kind
     source.guarding = guarding

@@ -136,9 +136,10 @@ class Watch:
                     del wanted[guard.source]
                     if not wanted:
                         del trace.require
+                        trace.is_watched = False
 
         if wanted:
-            trace.require = watching  # type: ignore[method-assign]
+            trace.require, trace.is_watched = watching, True  # type: ignore[method-assign]
 
     def changes(self, trace: Trace, names: Names, stop: Reason | None) -> list[ChangeRecord]:
         """Call it once the trace has ended. `stop` is why it did, if that was early."""

@@ -81,6 +81,9 @@ def _run(trace: Machine) -> None:
             notice_drops(trace, mortal)
         if trace.alert is not None:
             return
+        if trace.may_replay:
+            trace.replay()
+            continue
         frame = trace.frame
         linked = frame.code.linked
         while True:

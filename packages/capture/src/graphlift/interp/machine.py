@@ -8,6 +8,7 @@ from types import GeneratorType
 from typing import Any, NamedTuple
 
 from graphlift import limits
+from graphlift.bytecode.code import Code
 from graphlift.bytecode.ops import PUSH, STOP, Finish, Then
 from graphlift.interp import generators, routing
 from graphlift.interp.calls import call
@@ -74,6 +75,10 @@ class Machine(Trace):
         self.mortal: dict[Value, Frame | None] = {}
         self.stop: Stop | None = None  # what the alert asks for, if that isn't the usual
         self.meter, self.next_sample = Meter(ledger), limits.SAMPLED_STEPS
+        # Gives the result of a repeated call without interpreting it: see `summaries/`.
+        self.summaries: Callable[[Machine, int], Value | None] | None = None
+        self.worked: dict[Code, int] = {}  # the operations in the latest call that had any, or 0
+        self.may_replay = False  # whether the top frame has yet to start, and is to be offered
         self.pending: tuple[Any, ...] | None = None  # a `Call`'s fields; most instructions set it
 
     def close(self) -> None:
@@ -139,12 +144,24 @@ class Machine(Trace):
         frame.scope = frame.scope or caller.scope
         self.frame = frame
         self.steps += 1
+        if frame.generator is None and not frame.code.hidden:
+            frame.time = self.time
+            self.may_replay = self.worked.get(frame.code) != 0 and self.summaries is not None
         if frame.depth > self.budget.depth and not self.budget.fits(self, frame.depth):
             self.alert = Reason.DEEP_RECURSION
         elif ledger.plain and self.is_metered and (stop := self.meter.judge_call(frame)):
             self.end_with(self.meter.judge_break(frame, stop))
         elif self.steps >= self.next_sample:
             self._sample()
+
+    def replay(self) -> None:
+        """Return from the top frame at once, if a summary stands for it."""
+        self.may_replay, operations = False, self.worked.setdefault(self.frame.code, 0)
+        if self.summaries is None or self.frame.code.is_class_body:
+            return
+        if (result := self.summaries(self, operations)) is not None:
+            self.pop()
+            self.receive(result)
 
     def count_iteration(self, frame: Frame) -> None:
         self.steps += 1
@@ -187,6 +204,8 @@ class Machine(Trace):
             generators.leave(self, frame, finished)
         if finished:
             frame.slots = []
+            if self.time > frame.time:
+                self.worked[frame.code] = self.time - frame.time
             self.budget.unrolled.pop(frame, None)
         return frame
 

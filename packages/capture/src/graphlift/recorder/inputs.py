@@ -15,7 +15,7 @@ from graphlift.reasons import Break, FinishFrame, Reason
 from graphlift.recorder.interception import Bypasses, interception
 from graphlift.trace.members import name_of
 from graphlift.trace.shadows import HeapShadow, shared
-from graphlift.trace.trace import Trace
+from graphlift.trace.trace import CallState, Trace
 from graphlift.trace.values import NUMBERS, Constant, Sourced, Value
 from graphlift_sources import Source
 
@@ -42,7 +42,9 @@ def guard_state(trace: Trace, adapter: Adapter) -> None:
 class _Input(HeapShadow):
     __slots__ = ("node",)
 
-    node: Node
+    def __init__(self, owner: Sourced) -> None:
+        super().__init__(owner)
+        self.node: Any = None
 
 
 def input_node(trace: Trace, value: Value, adapter: Adapter | None) -> Node:
@@ -63,6 +65,20 @@ def input_node(trace: Trace, value: Value, adapter: Adapter | None) -> Node:
             shadow = shared(trace, value, "array", lambda owner: _admit(trace, owner, adapter))
             value.node, value.cls, value.checked = shadow.node, cls, True
     return value.node
+
+
+def has_marks(trace: Trace, adapter: Adapter, array: Any) -> bool:
+    return bool(trace.policy.marks(array) or adapter.marked_dims(array))
+
+
+def guarded_input(trace: Trace, array: Sourced, spec: Any) -> Node:
+    """`input_node`, for an array all of whose metadata is guarded already."""
+    if array.node is None:
+        shadow = shared(trace, array, "array", _Input)
+        if shadow.node is None:
+            shadow.node = _placeholder(trace, array, spec)
+        array.node, array.cls = shadow.node, type(array.real)
+    return array.node
 
 
 def _spec(trace: Trace, array: Sourced, adapter: Adapter) -> ArraySpec:
@@ -129,8 +145,11 @@ def guard_hidden_state(trace: Trace, adapter: Adapter, name: str, found: Any) ->
             revealed.add(key)
 
 
-class _Changed(list[Sourced]):
+class _Changed(list[Sourced], CallState):
     """The inputs whose metadata a write has changed."""
+
+    def agrees(self, trace: Trace) -> bool:
+        return not trace.state(_Changed)
 
 
 def guard_unshared(trace: Trace, adapter: Adapter, written: Any) -> None:

@@ -15,17 +15,20 @@ from typing import Any
 from graphlift.arrays.adapter import Adapter
 from graphlift.arrays.operations import Operation
 from graphlift.trace.frames import Frame
-from graphlift.trace.trace import Trace
+from graphlift.trace.trace import CallState, Trace
 from graphlift.trace.values import Keywords, Sourced, Value
 from graphlift_guards import Guard
 
 Bypass = Callable[[], contextlib.AbstractContextManager[object]]
 
 
-class Interception:
+class Interception(CallState):
     """What one trace knows of one library's overrides. This base is for a library with none."""
 
     has_modes = False  # whether a mode is in force where the trace stands
+
+    def agrees(self, trace: Trace) -> bool:
+        return not trace.state(type(self)).has_modes
 
     def begin(self, trace: Trace) -> None:
         """Guard the modes on entry. This comes before any guard on an array."""
@@ -92,13 +95,16 @@ def redirected(
     return None
 
 
-class Bypasses:
+class Bypasses(CallState):
     """Those that a trace has come to need. Each is in force from then until `leave`."""
 
     def __init__(self) -> None:
         self.needed: list[Bypass] = []
         self.after_effects: list[Bypass] = []  # for overrides that the segment leaves switched on
         self._open = contextlib.ExitStack()
+
+    def agrees(self, trace: Trace) -> bool:
+        return not (trace.state(Bypasses).needed or trace.state(Bypasses).after_effects)
 
     def enter(self, bypass: Bypass) -> None:
         if bypass not in self.needed:

@@ -24,7 +24,7 @@ from graphlift.recorder.operands import array_adapter
 from graphlift.trace.frames import Frame
 from graphlift.trace.mappings import attributes_of, entries_of
 from graphlift.trace.members import immutable_field, lookup, name_of
-from graphlift.trace.trace import Trace, is_frozen
+from graphlift.trace.trace import CallState, Trace, is_frozen
 from graphlift.trace.values import Output, Sourced, Value
 
 _CODE = vars(FunctionType)["__code__"]
@@ -40,7 +40,7 @@ _SPECIAL |= {
 _SPECIAL[id(abs)] = ("__abs__",), None
 
 
-class _Vouched(set[tuple[int, str]]):
+class _Vouched(set[tuple[int, str]], CallState):
     """The members that are known to be the library's own, by the id of the class and the name."""
 
 

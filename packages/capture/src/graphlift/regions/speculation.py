@@ -31,8 +31,7 @@ from graphlift.trace.trace import is_frozen
 from graphlift.trace.values import NONE, Value, new_tuple, refs
 from graphlift_native import call_under
 
-_QUIET_GLOBALS = {"__name__": __name__, "__builtins__": builtins}
-_IGNORE = ("ignore", None, Warning, re.compile(re.escape(__name__) + "$"), 0)
+_QUIET_MODULE = re.compile(re.escape(__name__) + "$")
 
 
 class Traced(NamedTuple):
@@ -77,7 +76,7 @@ class Speculation:
             self.restore.append(restore)
 
     def run(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        frames = [(_invoke.__code__, _QUIET_GLOBALS, 0, None, None)]
+        frames = QUIET_FRAMES
         for fill in (None, 0, 1):
             try:
                 attempt = args if fill is None else call_under(frames, _blank, (args, fill), None)
@@ -100,15 +99,21 @@ def _invoke(function: Any, args: Any) -> Any:
     return function(*args)
 
 
+QUIET_FRAMES = [(_invoke.__code__, {"__name__": __name__, "__builtins__": builtins}, 0, None, None)]
+
+
 @contextlib.contextmanager
-def _warnings_ignored() -> Iterator[None]:
-    """`catch_warnings` would make warnings that were already shown once appear again."""
+def quiet_warnings(action: str) -> Iterator[None]:
+    """A filter for what runs under `QUIET_FRAMES`.
+
+    `catch_warnings` would make warnings that were already shown once appear again.
+    """
     filters: Any = getattr(warnings, "_get_filters", lambda: warnings.filters)()
-    filters.insert(0, _IGNORE)
+    filters.insert(0, entry := (action, None, Warning, _QUIET_MODULE, 0))
     try:
         yield
     finally:
-        filters.remove(_IGNORE)
+        filters.remove(entry)
 
 
 @contextlib.contextmanager
@@ -144,7 +149,7 @@ def speculate(trace: Machine, function: Value, args: Sequence[Value]) -> Traced:
     base.scope = trace.frame.scope
     trace.frame, trace.pending, trace.speculating = base, None, speculation
     try:
-        with _warnings_ignored():
+        with quiet_warnings("ignore"):
             ending = interpret(trace, lambda: None)
     finally:
         trace.frame, trace.pending, trace.data_sizes = saved

@@ -10,7 +10,7 @@ from graphlift.interp.generators import STOPPED
 from graphlift.interp.registry import rule
 from graphlift.trace.identity import same
 from graphlift.trace.recipes import Action, CallJournal, Recipe
-from graphlift.trace.trace import Trace
+from graphlift.trace.trace import CallState, Trace
 from graphlift.trace.values import NONE, Value, Virtual
 
 Change = Callable[[Trace, Value], Value]
@@ -22,14 +22,17 @@ def claim_variable(variable: ContextVar[Any], on_set: Change, on_reset: Change) 
     _CLAIMED[variable] = on_set, on_reset
 
 
-class _Settings(dict[ContextVar[object], list[tuple[Value, Virtual, Action]]]):
-    """For each variable, what the trace has set it to and not reset yet."""
+class _Settings(dict[ContextVar[object], list[tuple[Value, Virtual, Action]]], CallState):
+    """For each variable that the trace has used, what it has set that to and not reset yet."""
+
+    def agrees(self, trace: Trace) -> bool:
+        return not any(map(trace.state(_Settings).get, self))
 
 
 @rule(ContextVar.get)
 def context_get(trace: Trace, variable: Value, default: Value | None = None) -> Value | None:
     real = trace.guard_identity(variable)
-    if settings := trace.state(_Settings).get(real):
+    if settings := trace.state(_Settings).setdefault(real, []):
         return settings[-1][0]
     found = trace.computed(ContextVar.get, variable, STOPPED)
     if not same(trace, found, STOPPED):

@@ -13,7 +13,7 @@ from graphlift.interp.registry import Result, rule
 from graphlift.reasons import Break, Reason, Retreat
 from graphlift.recorder.assertions import check
 from graphlift.trace.frames import Snapshot, outwards
-from graphlift.trace.trace import Trace
+from graphlift.trace.trace import CallState, Trace
 from graphlift.trace.values import TRUE, Keywords, Value, boolean
 
 
@@ -69,12 +69,19 @@ def call_with_setting(
     return run(trace, _answering_true if setting else _answering_plainly, function, *args, **kwargs)
 
 
-class Questions(dict[tuple[int, int], tuple[Snapshot, bool]]):
+class Questions(dict[tuple[int, int], tuple[Snapshot, bool]], CallState):
     """The stack and the setting at each call of a library's `is_compiling()`, by its place."""
 
+    def agrees(self, trace: Trace) -> bool:
+        is_known = self.keys() <= trace.state(Questions).keys()
+        return is_known and _setting(trace) == trace.policy.is_compiling
 
-class _Askers(set[int]):
+
+class _Askers(set[int], CallState):
     """The ids of the code that was running when the answer was True."""
+
+    def agrees(self, trace: Trace) -> bool:
+        return self <= trace.state(_Askers)
 
 
 def needs_other_compiler(trace: Trace, /, *args: Value, **kwargs: Value) -> None:

@@ -24,6 +24,7 @@ def new_reference(trace: Trace, target: Value) -> Value | None:
 @rule(weakref.ref.__call__)
 def dereference(trace: Trace, reference: Value) -> Value:
     target = trace.computed(weakref.ref.__call__, reference)
+    trace.is_self_contained = False
     if target.real is not None and _was_dropped(trace, target.real):
         raise Break(Reason.FINALIZER, "a weak reference to what may just have been dropped")
     return target

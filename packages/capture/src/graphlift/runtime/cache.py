@@ -43,6 +43,7 @@ from graphlift.runtime.options import Shared
 from graphlift.runtime.runner import GRAPH_LINE
 from graphlift.runtime.segments import Segment, retire, segments_of
 from graphlift.runtime.trials import Trials, Verdict
+from graphlift.summaries.calls import Summaries
 from graphlift.trace.frames import has_handler
 from graphlift_sources import Source
 
@@ -121,7 +122,9 @@ class Cache:
     def new_trace(self, entry: Entry) -> Machine:
         policy = policy_for(entry, self.options.dynamic, not self.options.fullgraph)
         policy.is_compiling = self.options.is_compiling
-        return Machine(policy, self.ledger, self.loops)
+        trace = Machine(policy, self.ledger, self.loops)
+        trace.summaries = Summaries()
+        return trace
 
     @property
     def first_review(self) -> int:

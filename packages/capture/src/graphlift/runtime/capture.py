@@ -85,10 +85,10 @@ class Capture:
                     self._record()
                 if self.trace is not None and self.step is None and self.refusal is None:
                     self._commit(self.trace)
-                allow_collection()
                 if self.fault is self.thrown is self.refusal is None:
                     self._publish()
-                return self._finish()
+                self._finish()
+                return allow_collection()
             except BaseException as error:
                 setback, left = error, left - 1
                 if left < 0:

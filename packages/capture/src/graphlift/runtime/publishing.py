@@ -27,6 +27,7 @@ from graphlift.recorder.interception import Bypasses
 from graphlift.runtime.background import Owner, defer
 from graphlift.runtime.compilation import Compilation, find_twin
 from graphlift.runtime.exits import Next, live_part
+from graphlift.runtime.gc_threshold import allow_collection
 from graphlift.runtime.options import Options, Shared
 from graphlift.runtime.runner import generate
 from graphlift.runtime.segments import Evictor, Segment, index, lowered, retire
@@ -108,9 +109,7 @@ def _takes(backend: Backend, graph: Graph) -> bool:
 
 
 def _complete_guards(trace: Trace) -> None:
-    for value in trace.values.values():
-        if not value.checked:
-            trace.require(guards.Present(value.source))
+    trace.guard_presence()
     guard_distinct(trace)
     trace.frame, trace.marked = None, {}  # type: ignore[assignment]
 
@@ -194,6 +193,8 @@ def _compile(
     try:
         compilation = Compilation(trace.graph, options, *how)
         if not compilation.is_for_background:
+            if isinstance(options.backend, Compiler):  # It may take minutes, and make much garbage.
+                allow_collection()
             notice = announced(lambda: f"{doing} for {capture.title()}")
             with starting_compilers(), notice, building(None) as log:
                 compilation.compile()

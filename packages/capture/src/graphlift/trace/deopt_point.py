@@ -17,10 +17,10 @@ from collections.abc import Callable
 
 from graphlift.ir import Node
 from graphlift.trace.frames import Snapshot
-from graphlift.trace.trace import Trace
+from graphlift.trace.trace import CallState, Trace
 
 
-class DeoptPoint:
+class DeoptPoint(CallState):
     def __init__(self) -> None:
         self.snapshot: Snapshot | None = None  # waiting for `result`; None: the entry itself
         self.time = 0

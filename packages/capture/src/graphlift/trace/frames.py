@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from types import CodeType
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -54,7 +55,7 @@ Snapshot = FrameState[Ref]
 class Frame:
     """A frame that the interpreter runs. `FrameState` explains the fields that they share."""
 
-    __slots__ = (*FrameState._fields, "code", "depth", "names", "scope", "snapshot")
+    __slots__ = (*FrameState._fields, "code", "depth", "names", "scope", "snapshot", "time")
 
     def __init__(
         self, code: Code, real: CodeType, globals: dict[str, Any], slots: list[Value]
@@ -64,6 +65,7 @@ class Frame:
         self.then: Then | None = None
         self.parent: Frame | None = None
         self.depth = 0
+        self.time = sys.maxsize  # the trace's, when the frame was called in it
         self.handled: Value | None = None
         self.generator: Value | None = None
         self.resumer = _NO_GENERATOR

@@ -11,18 +11,21 @@ from graphlift import limits
 from graphlift.arrays.adapter import adapter_of
 from graphlift.ir import ArraySpec, Node, ScalarSpec
 from graphlift.reasons import Break, Reason
-from graphlift.trace.trace import Trace, is_frozen, source_of
+from graphlift.trace.trace import CallState, Trace, is_frozen, source_of
 from graphlift.trace.values import ATOMS, Output, Sourced, Value, Virtual, is_typed
 
 _ALWAYS_NEW = (operator.add, operator.sub, operator.mul, operator.truediv, operator.matmul)
 
 
-class _Selections:
+class _Selections(CallState):
     """For each value that stands for both arms of a branch: the condition, and those arms."""
 
     def __init__(self) -> None:
         self.ints: dict[Value, tuple[Value, ...]] = {}
         self.tuples = weakref.WeakKeyDictionary[Value, tuple[Value, ...]]()
+
+    def agrees(self, trace: Trace) -> bool:
+        return not trace.state(_Selections).tuples  # Such an int is dynamic, so it is no argument.
 
     def table(self, value: Value) -> MutableMapping[Value, tuple[Value, ...]]:
         return self.tuples if type(value) is Virtual else self.ints

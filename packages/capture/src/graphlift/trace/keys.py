@@ -31,7 +31,7 @@ from graphlift.trace.members import lookup, name_of
 from graphlift.trace.recipes import Recipe, Ref, pack
 from graphlift.trace.sequences import Iterated, tuple_items
 from graphlift.trace.shadows import HeapShadow, shared
-from graphlift.trace.trace import Trace, source_of
+from graphlift.trace.trace import CallState, Trace, source_of
 from graphlift.trace.values import ATOMS, Constant, Output, Sourced, Value, Virtual, new_tuple
 
 Token = Any
@@ -74,7 +74,7 @@ def _representative(trace: Trace, value: Value) -> Value:
     return shared(trace, value, "id", _Identity).value if type(value) is Sourced else value
 
 
-class _Addresses:
+class _Addresses(CallState):
     """Keeps `id(x)` as a key apart from an equal int that is a key by its value."""
 
     def __init__(self) -> None:

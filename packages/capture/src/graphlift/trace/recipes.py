@@ -21,6 +21,7 @@ from typing import Any
 from graphlift.ir import Node
 
 Ref = Any
+Move = Callable[[Ref], Ref]  # from a ref of one trace to that of another
 Write = tuple[Callable[..., Any], tuple[Ref, ...]]  # function(owner, *args)
 Edit = tuple[str, tuple[Any, ...]]  # a method of a list or deque; an argument may be a list of refs
 
@@ -41,6 +42,11 @@ class Recipe:
     def keep(self, journal: Journal) -> None:
         self.journals = [*self.journals, journal]
 
+    def copy_from(self, other: Recipe, move: Move, delay: int) -> None:
+        """In place of `__init__`. All that happened to the other happens later by `delay`."""
+        self.make, self.args, self.late = other.make, tuple(map(move, other.args)), other.late
+        self.journals = [journal.moved(move, delay) for journal in other.journals]
+
 
 class Timeline:
     """An argument of a recipe that changes during the trace, such as an iterator's position."""
@@ -49,6 +55,9 @@ class Timeline:
 
     def __init__(self, first: Ref) -> None:
         self.log: list[tuple[int, Ref]] = [(-1, first)]
+
+    def copy_from(self, other: Timeline, move: Move, delay: int) -> None:
+        self.log = [(time + delay, move(ref)) for time, ref in other.log]
 
     def set(self, time: int, ref: Ref) -> None:
         if self.log[-1][0] == time:
@@ -66,6 +75,10 @@ class Journal(abc.ABC):
     def writes(self, time: int) -> Iterator[Write]:
         """The fewest writes that bring the object to its state at `time`."""
 
+    @abc.abstractmethod
+    def moved(self, move: Move, delay: int) -> Journal:
+        """The journal for `Recipe.copy_from`."""
+
 
 class Part(Journal):
     """Materialising the owner also fills this object that belongs to it, such as its `__dict__`."""
@@ -77,6 +90,9 @@ class Part(Journal):
 
     def writes(self, time: int) -> Iterator[Write]:
         return iter(())
+
+    def moved(self, move: Move, delay: int) -> Journal:
+        return Part(move(self.recipe))
 
 
 class KeyedJournal(Journal):
@@ -109,6 +125,11 @@ class KeyedJournal(Journal):
         for key, value in bound.items():
             yield self.store, (key, value)
 
+    def moved(self, move: Move, delay: int) -> Journal:
+        copy = KeyedJournal(self.store, self.remove)
+        copy.log = [(time + delay, move(key), move(ref)) for time, key, ref in self.log]
+        return copy
+
 
 class SequenceJournal(Journal):
     """Calls of the methods of a list or a deque.
@@ -140,6 +161,13 @@ class SequenceJournal(Journal):
             yield self.base.clear, ()
         if items := self._after(edits):
             yield self.base.extend, (Recipe(pack, tuple(items)),)
+
+    def moved(self, move: Move, delay: int) -> Journal:
+        copy = SequenceJournal(self.base, _moved(self.initial, move), self.is_new)
+        copy.is_complete, copy.maxlen = self.is_complete, self.maxlen
+        for time, name, args in self.log:
+            copy.log.append((time + delay, name, tuple([_moved(arg, move) for arg in args])))
+        return copy
 
     def _merged(self, edits: list[Edit]) -> list[Edit]:
         """Without the assignments that others undo, and with appends in a row as one."""
@@ -188,6 +216,10 @@ def _listed(argument: Any) -> list[Ref]:
     return argument if type(argument) is list else [argument]
 
 
+def _moved(argument: Any, move: Move) -> Any:
+    return list(map(move, argument)) if type(argument) is list else move(argument)
+
+
 class CallJournal(Journal):
     """Writes that are replayed one by one, as the order of a set depends on its history."""
 
@@ -198,6 +230,11 @@ class CallJournal(Journal):
 
     def writes(self, time: int) -> Iterator[Write]:
         return ((function, args) for when, function, args in self.log if when <= time)
+
+    def moved(self, move: Move, delay: int) -> Journal:
+        copy = CallJournal()
+        copy.log = [(time + delay, call, tuple(map(move, args))) for time, call, args in self.log]
+        return copy
 
 
 class Action:

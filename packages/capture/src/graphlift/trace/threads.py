@@ -26,7 +26,7 @@ from typing import Any, NamedTuple
 from graphlift.reasons import Break, Reason, Retreat
 from graphlift.trace.frames import Frame
 from graphlift.trace.recipes import Recipe, Ref, pack
-from graphlift.trace.trace import Trace
+from graphlift.trace.trace import CallState, Trace
 from graphlift.trace.values import ATOMS, Sourced, Value, Virtual
 
 _CONTAINERS = (list, dict, set, collections.deque)
@@ -40,7 +40,7 @@ class _Arithmetic(NamedTuple):
     frame: Frame
 
 
-class Updates:
+class Updates(CallState):
     def __init__(self) -> None:
         self.last: _Arithmetic | None = None
         self.results: set[Value] = set()  # of the updates so far

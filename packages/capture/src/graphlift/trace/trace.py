@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import sys
-from collections.abc import Callable, Hashable, Sized
+from collections.abc import Callable, Hashable, Iterable, Sized
 from types import FunctionType
 from typing import Any, TypeVar
 
@@ -24,6 +24,7 @@ from graphlift_sources import Source
 
 Items = TypeVar("Items", bound=Sized)
 State = TypeVar("State")
+PathOf = Callable[["Trace", Any], str]
 _IMMUTABLE_TYPE = 1 << 8
 _flags = type.__dict__["__flags__"].__get__
 
@@ -31,6 +32,16 @@ _flags = type.__dict__["__flags__"].__get__
 def is_frozen(cls: type) -> bool:
     """Whether the class's members can never change."""
     return bool(_flags(cls) & _IMMUTABLE_TYPE)
+
+
+class CallState:
+    """A kind of `Trace.state` that a summarised call may use. Any other rules the summary out."""
+
+    __slots__ = ()
+
+    def agrees(self, trace: Trace) -> bool:
+        """Whether the call that left this state would act alike in that trace, and add nothing."""
+        return True
 
 
 class Trace:
@@ -41,6 +52,8 @@ class Trace:
         self.walked = 0
         self.alert: Reason | None = None  # set from outside the loop, to end the segment early
         self.alert_after_node: Reason | None = None  # likewise, once one more is recorded
+        self.is_watched = False  # whether a report wants the frames that each guard is made in
+        self.is_self_contained = True  # whether it would go alike under any callers' frames
         # What it assumes
         self.guards = guards.GuardSet()
         self.values: dict[Source, Sourced] = {}
@@ -81,6 +94,19 @@ class Trace:
         if found is None:
             found = self._states[cls] = cls()
         return found
+
+    def states(self) -> Iterable[Any]:
+        return self._states.values()
+
+    def scope_of(self, module: Sourced, path_of: PathOf) -> str:
+        """The `scope` of a frame that runs a library's module."""
+        return path_of(self, module.real)
+
+    def guard_presence(self) -> None:
+        """At the end: a value that nothing else guards must at least be there."""
+        for value in self.values.values():
+            if not value.checked:
+                self.require(guards.Present(value.source))
 
     def require(self, guard: Any) -> None:
         frame = self.frame

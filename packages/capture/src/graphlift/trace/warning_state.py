@@ -23,5 +23,6 @@ def decides_on_warnings(owner: object, key: object) -> bool:
 def refuse_warning_log(trace: Trace, items: object) -> None:
     """`items` is an older list that is about to be used."""
     log = getattr(_SETTINGS.get("_showwarnmsg_impl"), "__self__", None)
+    trace.is_self_contained &= items is not log
     if items is log and trace.time:
         raise Break(Reason.UNKNOWN_OPERAND, "the list in which warnings are recorded")

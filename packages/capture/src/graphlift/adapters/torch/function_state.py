@@ -23,7 +23,7 @@ from graphlift.recorder.operands import array_adapter
 from graphlift.trace.mappings import attributes_of
 from graphlift.trace.members import has_member, lookup
 from graphlift.trace.recipes import Action, Recipe
-from graphlift.trace.trace import Trace
+from graphlift.trace.trace import CallState, Trace
 from graphlift.trace.values import Output, Value
 
 HOOK, DISPATCH = "__torch_function__", "__torch_dispatch__"
@@ -60,7 +60,7 @@ class _Scope(NamedTuple):
     action: Action | None
 
 
-class FunctionState:
+class FunctionState(CallState):
     def __init__(self) -> None:
         self.stack: list[Value] = []
         self.is_watched_on_entry = False  # by a mode that would notice a guard
@@ -69,6 +69,11 @@ class FunctionState:
         self.changes: list[_Change] = []
         self.scopes: list[_Scope] = []
         self.position: Switch | None = None
+
+    def agrees(self, trace: Trace) -> bool:
+        state = trace.state(FunctionState)
+        is_busy = state.stack or state.changes or state.scopes or state.is_suspended
+        return not (is_busy or state.is_hiding or state.position)
 
     def begin(self, trace: Trace) -> None:
         count = trace.guard_value(trace.ambient(private.count_modes))
@@ -165,6 +170,7 @@ def function_state(trace: Trace) -> FunctionState:
 def _effect(trace: Trace, function: Any, *args: Value) -> Action | None:
     """Nothing stops inside a region, which leaves its blocks before it ends."""
     if trace.speculating is not None:
+        trace.is_self_contained = False
         return None
     return trace.act(Recipe(function, tuple([value.ref for value in args])), *args)
 

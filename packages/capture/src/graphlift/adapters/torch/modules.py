@@ -70,8 +70,12 @@ def call_module(trace: Trace, module: Value, /, *args: Value, **kwargs: Value) -
         return None
     result = call(trace, forward, args, kwargs)
     if isinstance(result, Frame) and type(module) is Sourced:
-        result.scope = trace.state(_Paths).of(module.real)
+        result.scope = trace.scope_of(module, _path_of)
     return result
+
+
+def _path_of(trace: Trace, module: Module) -> str:
+    return trace.state(_Paths).of(module)
 
 
 class _Paths(dict[int, str]):

@@ -24,7 +24,7 @@ from graphlift.rules.markers import answer_is_compiling, needs_other_compiler
 from graphlift.trace.concrete import concrete, lift
 from graphlift.trace.keys import is_value_type
 from graphlift.trace.mappings import attributes_of
-from graphlift.trace.trace import Trace
+from graphlift.trace.trace import CallState, Trace
 from graphlift.trace.values import (
     FALSE,
     NO_KEYWORDS,
@@ -58,7 +58,7 @@ def guard_reading(trace: Trace, function: Any, *args: Any) -> Any:
 # state is what every later call will have at that point.
 
 
-class _Ambient:
+class _Ambient(CallState):
     has_changed = False
 
 

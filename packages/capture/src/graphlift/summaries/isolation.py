@@ -1,0 +1,96 @@
+"""Interpreting one call in a trace of its own, from which there is always a way back."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from graphlift import limits
+from graphlift.arrays.adapter import Adapter
+from graphlift.arrays.operations import Operation
+from graphlift.bytecode.code import Code
+from graphlift.interp.loop import End, interpret
+from graphlift.interp.machine import Machine
+from graphlift.interruptions import failures
+from graphlift.reasons import Reason
+from graphlift.regions.speculation import QUIET_FRAMES, Speculation, quiet_warnings, refusal
+from graphlift.summaries.arguments import Unfit
+from graphlift.trace.frames import Frame
+from graphlift.trace.trace import CallState, PathOf, State
+from graphlift.trace.values import Sourced, Value
+from graphlift_native import call_under
+from graphlift_sources import Source
+
+
+class _Repeatable(Speculation):
+    """An operation that raises or warns is left for the caller's trace, where that shows once."""
+
+    def allow(
+        self, adapter: Adapter, operation: Operation, arrays: Sequence[Value], args: Sequence[Any]
+    ) -> None:
+        if operation.opaque:
+            raise refusal("it calls an operator whose code is unknown")
+        super().allow(adapter, operation, arrays, args)
+
+    def run(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        try:
+            return call_under(QUIET_FRAMES, function, args, kwargs or None)
+        except failures():
+            raise refusal("an operation in it raises or warns") from None
+
+
+class Isolated(Machine):
+    def __init__(self, caller: Machine) -> None:
+        policy = dataclasses.replace(caller.policy, changes={}, readable=lambda _: "input")
+        super().__init__(policy, caller.meter.ledger)
+        self.speculating, self.impure = _Repeatable(self), caller.impure
+        self.height = 0  # the depth of its deepest frame
+        # A frame's scope is an index into this: a module, and the scope in which it was called.
+        self.modules: list[tuple[Source, PathOf, int]] = []
+
+    def call(self, frame: Frame) -> Value:
+        """Run the frame to its return. It has no caller here."""
+        self.frame, frame.scope = frame, "-1"
+        del frame
+        with quiet_warnings("error"):
+            ending = interpret(self, lambda: None)
+        is_undone = all(action.until is not None for action in self.actions)
+        if ending.end is not End.RETURN or ending.value is None or not is_undone:
+            raise Unfit
+        return ending.value
+
+    def culprits(self) -> list[Code]:
+        """After a failure, the code of the calls within this one that would fail alike."""
+        if self.frame is not None:
+            return [frame.code for frame in self.frame.stack()]
+        return [code for code, operations in self.worked.items() if operations == self.time]
+
+    def take_back(self) -> None:
+        """Leave the libraries as they were before the call."""
+        for undo in reversed([*self.speculating.restore, *self.undo]):
+            undo()
+
+    def push(self, frame: Frame) -> None:
+        super().push(frame)
+        self.height = max(self.height, frame.depth)
+        is_long = self.steps > limits.SUMMARY_STEPS or self.height >= limits.DEPTH_STRIDE
+        if is_long or self._is_unfit() or id(frame.real) in self.meter.ledger.plain:
+            self.alert = Reason.LIMIT
+
+    def pop(self, finished: bool = True) -> Frame:
+        if self._is_unfit():  # The frames that are to blame are still there.
+            raise Unfit
+        return super().pop(finished)
+
+    def state(self, cls: type[State]) -> State:
+        if not issubclass(cls, CallState):
+            self.is_self_contained = False
+        return super().state(cls)
+
+    def scope_of(self, module: Sourced, path_of: PathOf) -> str:
+        self.modules.append((module.source, path_of, int(self.frame.scope)))
+        return str(len(self.modules) - 1)
+
+    def _is_unfit(self) -> bool:
+        return bool(self.journals or self.class_writes or self.undo) or not self.is_self_contained

@@ -1,0 +1,238 @@
+"""Adding a summarised call to its caller's trace."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import graphlift_sources as sources
+from graphlift import limits
+from graphlift.interp.machine import Machine
+from graphlift.ir import Facts, Node, map_nodes
+from graphlift.recorder.inputs import guarded_input, has_marks, input_node
+from graphlift.recorder.operands import STATIC
+from graphlift.recorder.operations import OperationFailed
+from graphlift.recorder.results import new_output
+from graphlift.summaries.arguments import new_container
+from graphlift.summaries.rebasing import Rebasing, ReplayedAction
+from graphlift.summaries.summary import Built, Made, Operation, Returned, Summary
+from graphlift.trace.deopt_point import DeoptPoint
+from graphlift.trace.frames import Frame, Snapshot, outwards
+from graphlift.trace.recipes import Ref
+from graphlift.trace.shadows import shared
+from graphlift.trace.values import NONE, Constant, Output, Value
+from graphlift_native import call_under
+from graphlift_sources import Source
+
+
+class Replay:
+    """The top frame is the call's, and has yet to start. `values` are its `Arguments.values`."""
+
+    def __init__(self, trace: Machine, summary: Summary, values: list[Value]) -> None:
+        self.trace, self.summary, self.values = trace, summary, values
+        self.fetched: dict[Source, Any] = {}
+
+    def fits(self) -> bool:
+        """Whether the call would do what the summarised one did. It changes nothing."""
+        trace, summary = self.trace, self.summary
+        found = summary.check(*[value.real for value in self.values])
+        if found is None or summary.was_impure != trace.impure:
+            return False
+        self.fetched = fetched = dict(zip(summary.fetched, found, strict=True))
+        depth = trace.frame.depth + summary.height
+        if depth > trace.budget.depth or trace.time + summary.time >= limits.NODES:
+            return False
+        if not summary.adapters <= trace.adapters:
+            return False
+        if trace.journals:
+            for read in summary.reads:
+                shadow = trace.shadows.get((id(fetched[read.source]), read.family))
+                if shadow is not None and shadow.written:
+                    return False
+        for _, source, adapter in summary.inputs:
+            if adapter is not None and has_marks(trace, adapter, fetched[source]):
+                return False
+        if not all(state.agrees(trace) for state in summary.states):
+            return False
+        self.rebasing = Rebasing(trace.frame.freeze().parent, trace.time)
+        self.moved = moved = self.rebasing.moved
+        for ref, value in zip(summary.refs, self.values, strict=True):
+            if ref is not None:
+                moved[ref] = getattr(value, "source", value.ref)
+        sources.rebase(summary.moving, moved)
+        changes = trace.policy.changes
+        return not changes or not any(moved.get(one, one) in changes for one in summary.values)
+
+    def run(self, computed: dict[Node, Any] | None = None) -> Value:
+        """Give the call's result. `computed` has its nodes' values, if they have run already."""
+        trace, summary = self.trace, self.summary
+        self._add_guards()
+        self.reals: dict[Node, Any] = computed or {}
+        self._add_inputs()
+        trace.steps += summary.steps
+        trace.impure = summary.impure
+        self._add_operations(runs=computed is None)
+        trace.time += summary.time
+        trace.actions += [ReplayedAction(self.rebasing, one) for one in summary.actions]
+        for node, end in summary.live_ranges:
+            self.moved[node].held_until = self.moved[end]
+        return self._value(summary.result, {})
+
+    def _sourced(self, source: Source) -> Any:
+        return self.trace.known(self.moved.get(source, source), self.fetched[source])
+
+    def _add_guards(self) -> None:
+        trace, summary, moved = self.trace, self.summary, self.moved
+        if summary.readings:  # Where the graph has changed one, its value on entry is guarded.
+            for source, _, is_specialised in summary.readings:
+                reading = trace.ambient(*source.constants)
+                if is_specialised:
+                    trace.guard_value(reading)
+        add = trace.guards.add
+        for guard, arguments, origin in summary.guards:
+            if arguments is None:
+                add(guard, origin)
+            elif len(guard.sources) == 1 and arguments[0] is guard.source:
+                add(type(guard)(moved[arguments[0]], *arguments[1:]), origin)
+            else:
+                add(type(guard)(*[_moved(part, moved) for part in arguments]), origin)
+        summary.readings = []  # What is the same in every call needs adding only once.
+        summary.guards = [one for one in summary.guards if one[1] is not None]
+        for read in summary.reads if trace.journals else ():  # They must stay apart from those.
+            shadow = shared(trace, self._sourced(read.source), read.family, read.shadow)
+            if read.had_items is False:
+                shadow.had_items = False
+
+    def _add_inputs(self) -> None:
+        trace, moved, reals = self.trace, self.moved, self.reals
+        for node, source, adapter in self.summary.inputs:
+            value = self._sourced(source)
+            reals[node] = value.real
+            if adapter is None or adapter.is_scalar_type(type(value.real)):
+                moved[node] = input_node(trace, value, adapter)
+            else:
+                moved[node] = guarded_input(trace, value, node.example)
+
+    def _add_operations(self, runs: bool) -> None:
+        """Values die where they did, so the frame gives up the arrays that it holds."""
+        trace, summary, moved, reals = self.trace, self.summary, self.moved, self.reals
+        places = {ref: at for at, ref in enumerate(summary.refs) if type(ref) is Node}
+        reals.update({node: self.values[at].real for node, at in places.items()})
+        trace.frame.slots = [NONE if type(one) is Output else one for one in trace.frame.slots]
+        graph, scopes = trace.graph, self._scopes()
+        for node in summary.dropped_first:
+            reals[node] = self.values[places[node]] = NONE
+        for operation in summary.operations:
+            node = operation.node
+            if runs:
+                reals[node] = self._run(operation)
+            args, kwargs = _arguments(operation, moved)
+            add = graph.call_method if node.op == "call_method" else graph.call_function
+            copy = moved[node] = add(node.target, args, kwargs)
+            origin = node.facts.origin
+            facts = copy.facts = Facts(copy, self.rebasing.origin(origin, scopes[origin.module]))
+            facts.__dict__.update(operation.facts)
+            if facts.returned is not None:
+                facts.returned = moved[facts.returned]
+            if facts.declared.writes or facts.declared.aliases:
+                writes, aliases = map_nodes(facts.declared[:2], moved.__getitem__)
+                facts.declared = facts.declared._replace(writes=writes, aliases=aliases)
+            for dead in operation.dropped:
+                reals.pop(dead, None)
+                if dead in places:
+                    self.values[places[dead]] = NONE
+
+    def _scopes(self) -> dict[str, str]:
+        trace = self.trace
+        scopes = {"-1": trace.frame.scope}
+        for at, (source, path_of, outer) in enumerate(self.summary.modules):
+            scopes[str(at)] = path_of(trace, self.fetched[source]) or scopes[str(outer)]
+        return scopes
+
+    def _run(self, operation: Operation) -> Any:
+        node, trace = operation.node, self.trace
+        facts, function = node.facts, node.target
+        args, kwargs = _arguments(operation, self.reals)
+        if not node.is_pure:  # A fault goes back to before the call, which writes nothing older.
+            adapter: Any = facts.library
+            trace.written_memory.update([adapter.memory(self.reals[n]) for n in facts.declared[0]])
+            if facts.declared.random:
+                restore = adapter.saved_state([*args, *kwargs.values()])
+                trace.state(DeoptPoint).rewind.append(restore)
+        if node.op == "call_method":
+            function, args = getattr(args[0], function), args[1:]
+        origin: Any = facts.origin
+        caller = [(origin.line.code, origin.globals, 2 * origin.line.at, None, None)]
+        try:
+            return call_under(caller, function, args, kwargs or None)
+        except BaseException as error:
+            self._stand_at(node)
+            raise OperationFailed(error) from None
+
+    def _stand_at(self, failed: Node) -> None:
+        """Leave the trace as if it had interpreted up to here. It is only read for its refs now."""
+        trace, summary, moved = self.trace, self.summary, self.moved
+        origin = self.rebasing.origin(failed.origin, "")  # type: ignore[arg-type]
+        actions = [ReplayedAction(self.rebasing, one) for one in summary.actions]
+        for node, real in self.reals.items():
+            if node.op != "placeholder":
+                trace.held.append(new_output(trace, moved[node], real, None, None, None))
+        trace.held += self.values
+        sources.rebase(sources.walk(summary.values, moved), moved)
+        reals = sources.fetch_all(summary.values, [value.real for value in self.values])
+        for source, real in zip(summary.values, reals, strict=True):
+            trace.known(moved[source], real)
+        frame = trace.frame.parent
+        for state in reversed(list(_inner_frames(origin.frame, self.rebasing.caller))):
+            slots = list(map(_Held, state.slots))
+            handled, generator = [None if ref is None else _Held(ref) for ref in state[7:9]]
+            state = state._replace(slots=slots, handled=handled, generator=generator)
+            frame = Frame.thaw(state, frame)
+        assert frame is not None
+        trace.frame, trace.time, trace.actions = frame, origin.time, trace.actions + actions
+
+    def _value(self, part: Returned, made: dict[Node, Value]) -> Value:
+        if type(part) is Made:
+            if part.node not in made:
+                node, real = self.moved[part.node], self.reals[part.node]
+                needs = None if part.needs is None else STATIC
+                array = new_output(self.trace, node, real, part.cls, part.adapter, needs)
+                array.alias = None if part.alias is None else self._value(part.alias, made)
+                array.polymorphic, made[part.node] = part.polymorphic, array
+            return made[part.node]
+        if type(part) is Built:
+            parts = [self._value(one, made) for one in part.parts]
+            return new_container(self.trace, part.cls, part.names, parts)
+        if type(part) is int:
+            return self.values[part]
+        return part if type(part) is Constant else self._sourced(part)  # type: ignore[arg-type,no-any-return]
+
+
+class _Held(Value):
+    """A slot of a frame that will only be unwound."""
+
+    __slots__ = ()
+
+    def __init__(self, ref: Ref) -> None:
+        self.ref, self.real, self.cls = ref, None, None
+
+
+def _inner_frames(snapshot: Snapshot, caller: Snapshot | None) -> Iterator[Snapshot]:
+    for frame in outwards(snapshot):
+        if frame is caller:
+            return
+        yield frame
+
+
+def _arguments(operation: Operation, values: dict[Any, Any]) -> tuple[Any, dict[str, Any]]:
+    node = operation.node
+    if operation.is_flat:
+        return tuple([values[one] if type(one) is Node else one for one in node.args]), node.kwargs
+    return map_nodes((node.args, node.kwargs), values.__getitem__)  # type: ignore[no-any-return]
+
+
+def _moved(part: Any, moved: dict[Ref, Ref]) -> Any:
+    """An argument of a guard on several sources."""
+    if type(part) is tuple:
+        return tuple([_moved(one, moved) for one in part])
+    return moved.get(part, part) if type(part) is Source else part
