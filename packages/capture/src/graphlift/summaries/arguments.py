@@ -46,6 +46,12 @@ class Arguments:
         self.key: Hashable = tuple(map(self._key, frame.slots))
         del self._places
 
+    def outline(self) -> Hashable:
+        """A coarser key. The first layer's input is often like the others' in this alone."""
+        arrays = [value.ref.example for value in self.values if type(value) is Output]
+        first = next((type(value.real) for value in self.values if type(value) is Sourced), None)
+        return id(first), frozenset(arrays)
+
     def _key(self, value: Value) -> Hashable:
         kind = type(value)
         if kind is Constant:  # A summary keeps these alive.

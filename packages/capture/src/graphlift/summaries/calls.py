@@ -22,8 +22,8 @@ from graphlift.trace.values import Value
 class _Callee:
     def __init__(self) -> None:
         self.summaries: dict[Hashable, list[Summary]] = {}  # by the key of the arguments
-        self.misses: dict[Hashable, int] = {}  # likewise
-        self.credit = limits.SUMMARY_ATTEMPTS  # Each attempt costs one, and each replay earns one.
+        self.misses: dict[Hashable, int] = {}  # by their outline
+        self.credit = 2 * limits.SUMMARY_COST  # in replays; it may be summarised while above zero
 
 
 class Summaries:
@@ -35,7 +35,7 @@ class Summaries:
     def __call__(self, trace: Machine, operations: int) -> Value | None:
         """The call's result, or None to interpret it. Its code's last call had `operations`."""
         callee = self.callees[trace.frame.code]
-        if not (callee.credit or callee.summaries) or not _is_static(trace):
+        if not (callee.credit > 0 or callee.summaries) or not _is_static(trace):
             return None
         try:
             arguments = Arguments(trace.frame)
@@ -46,12 +46,13 @@ class Summaries:
             if (replay := Replay(trace, summary, arguments.values)).fits() and _is_calm(trace):
                 callee.credit += 1
                 return replay.run()
-        misses = callee.misses[key] = callee.misses.get(key, 0) + 1
+        outline = arguments.outline()
+        misses = callee.misses[outline] = callee.misses.get(outline, 0) + 1
         is_due = misses > (1 if operations >= limits.SUMMARY_NODES else limits.SUMMARY_MISSES)
-        if not (is_due and operations and callee.credit and _is_calm(trace)):
+        if not (is_due and operations and callee.credit > 0 and _is_calm(trace)):
             return None
-        callee.credit -= 1
-        callee.misses[key] = 1
+        callee.credit -= limits.SUMMARY_COST
+        callee.misses[outline] = 1
         return self._summarise(trace, arguments.values, callee.summaries, key)
 
     def _summarise(
@@ -74,7 +75,7 @@ class Summaries:
             replay = attempt
         except Unfit:
             for code in [trace.frame.code, *isolated.culprits()]:
-                self.callees[code].credit = 0
+                self.callees[code].credit = -limits.SUMMARY_COST
             return None
         finally:
             if replay is None:

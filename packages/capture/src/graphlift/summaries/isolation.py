@@ -45,6 +45,8 @@ class Isolated(Machine):
         policy = dataclasses.replace(caller.policy, changes={}, readable=lambda _: "input")
         super().__init__(policy, caller.meter.ledger)
         self.speculating, self.impure = _Repeatable(self), caller.impure
+        shadows = caller.shadows.items() if caller.journals else ()
+        self.stale = {key for key, one in shadows if one.written and not one.is_as_on_entry(caller)}
         self.height = 0  # the depth of its deepest frame
         # A frame's scope is an index into this: a module, and the scope in which it was called.
         self.modules: list[tuple[Source, PathOf, int]] = []
@@ -55,8 +57,11 @@ class Isolated(Machine):
         del frame
         with quiet_warnings("error"):
             ending = interpret(self, lambda: None)
-        is_undone = all(action.until is not None for action in self.actions)
-        if ending.end is not End.RETURN or ending.value is None or not is_undone:
+        if ending.end is not End.RETURN or ending.value is None:
+            raise Unfit
+        if any(action.until is None for action in self.actions):
+            raise Unfit
+        if not all(shadow.is_as_on_entry(self) for shadow in self.shadows.values()):
             raise Unfit
         return ending.value
 
@@ -93,4 +98,6 @@ class Isolated(Machine):
         return str(len(self.modules) - 1)
 
     def _is_unfit(self) -> bool:
-        return bool(self.journals or self.class_writes or self.undo) or not self.is_self_contained
+        if self.class_writes or self.undo or not self.is_self_contained:
+            return True
+        return not self.shadows.keys().isdisjoint(self.stale)

@@ -14,11 +14,11 @@ from graphlift.recorder.operands import STATIC
 from graphlift.recorder.operations import OperationFailed
 from graphlift.recorder.results import new_output
 from graphlift.summaries.arguments import new_container
-from graphlift.summaries.rebasing import Rebasing, ReplayedAction
+from graphlift.summaries.rebasing import Rebasing, ReplayedAction, ReplayedJournal
 from graphlift.summaries.summary import Built, Made, Operation, Returned, Summary
 from graphlift.trace.deopt_point import DeoptPoint
 from graphlift.trace.frames import Frame, Snapshot, outwards
-from graphlift.trace.recipes import Ref
+from graphlift.trace.recipes import Action, Journal, Ref
 from graphlift.trace.shadows import shared
 from graphlift.trace.values import NONE, Constant, Output, Value
 from graphlift_native import call_under
@@ -47,7 +47,7 @@ class Replay:
         if trace.journals:
             for read in summary.reads:
                 shadow = trace.shadows.get((id(fetched[read.source]), read.family))
-                if shadow is not None and shadow.written:
+                if shadow is not None and shadow.written and not shadow.is_as_on_entry(trace):
                     return False
         for _, source, adapter in summary.inputs:
             if adapter is not None and has_marks(trace, adapter, fetched[source]):
@@ -71,9 +71,11 @@ class Replay:
         self._add_inputs()
         trace.steps += summary.steps
         trace.impure = summary.impure
+        actions, journals = self.effects = self._effects()
         self._add_operations(runs=computed is None)
         trace.time += summary.time
-        trace.actions += [ReplayedAction(self.rebasing, one) for one in summary.actions]
+        trace.actions += actions
+        trace.journals += journals
         for node, end in summary.live_ranges:
             self.moved[node].held_until = self.moved[end]
         return self._value(summary.result, {})
@@ -98,10 +100,20 @@ class Replay:
                 add(type(guard)(*[_moved(part, moved) for part in arguments]), origin)
         summary.readings = []  # What is the same in every call needs adding only once.
         summary.guards = [one for one in summary.guards if one[1] is not None]
-        for read in summary.reads if trace.journals else ():  # They must stay apart from those.
+        # A later write can't change what it has read, so only an earlier one needs its shadows.
+        for read in summary.reads if trace.journals or summary.writes else ():
             shadow = shared(trace, self._sourced(read.source), read.family, read.shadow)
-            if read.had_items is False:
-                shadow.had_items = False
+            shadow.written |= read.written
+            if read.had_items is not None:
+                shadow.had_items = read.had_items
+
+    def _effects(self) -> tuple[list[Action], list[tuple[Source, Journal]]]:
+        """Those that the call takes back before it returns."""
+        summary, rebasing = self.summary, self.rebasing
+        return [ReplayedAction(rebasing, one) for one in summary.actions], [
+            (self.moved.get(owner, owner), ReplayedJournal(rebasing, journal, summary.time))
+            for owner, journal in summary.journals
+        ]
 
     def _add_inputs(self) -> None:
         trace, moved, reals = self.trace, self.moved, self.reals
@@ -173,7 +185,6 @@ class Replay:
         """Leave the trace as if it had interpreted up to here. It is only read for its refs now."""
         trace, summary, moved = self.trace, self.summary, self.moved
         origin = self.rebasing.origin(failed.origin, "")  # type: ignore[arg-type]
-        actions = [ReplayedAction(self.rebasing, one) for one in summary.actions]
         for node, real in self.reals.items():
             if node.op != "placeholder":
                 trace.held.append(new_output(trace, moved[node], real, None, None, None))
@@ -189,7 +200,8 @@ class Replay:
             state = state._replace(slots=slots, handled=handled, generator=generator)
             frame = Frame.thaw(state, frame)
         assert frame is not None
-        trace.frame, trace.time, trace.actions = frame, origin.time, trace.actions + actions
+        effects = trace.actions + self.effects[0], trace.journals + self.effects[1]
+        trace.frame, trace.time, (trace.actions, trace.journals) = frame, origin.time, effects
 
     def _value(self, part: Returned, made: dict[Node, Value]) -> Value:
         if type(part) is Made:

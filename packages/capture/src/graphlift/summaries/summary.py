@@ -19,7 +19,7 @@ from graphlift.trace.values import Constant, Output, Sourced, Value, Virtual
 from graphlift_guards import Guard
 from graphlift_sources import Source
 
-_READ_ONLY_FAMILIES = frozenset({"entries", "fields", "items", "members"})
+_FAMILIES = frozenset({"entries", "fields", "id", "items", "members"})  # of shadows, with "array"
 
 
 class Made(NamedTuple):
@@ -58,6 +58,7 @@ class Read(NamedTuple):
     family: str
     shadow: type[HeapShadow]
     had_items: bool | None
+    written: bool
 
 
 class Summary:
@@ -91,8 +92,10 @@ class Summary:
         self.steps, self.time, self.height = trace.steps, trace.time, trace.height
         self.adapters, self.modules, self.impure = trace.adapters, trace.modules, trace.impure
         self.inputs = [(node, one.source, array_adapter(one)) for node, one in trace.inputs.items()]
-        self.actions = [one for one in trace.actions if one.until != one.time]  # if it raises
+        self.actions = [one for one in trace.actions if one.until != one.time]
+        self.journals = trace.journals  # Like those, they matter only if the call raises.
         self.reads = list(_reads(trace))
+        self.writes = any(read.written for read in self.reads)
         reals: dict[Node, Any] = {}
         self._returned_sources: list[Source] = []
         self.result = self._returned(result, reals, set())
@@ -144,7 +147,8 @@ class Summary:
 
     def _take_guards(self, trace: Isolated) -> None:
         trace.guard_presence()
-        guard_distinct(trace)
+        kept = list(trace.guards)
+        guard_distinct(trace)  # The caller will ask as much of all its shadows together.
         self.readings = [(one.source, one.real, one.specialised) for one in trace.readings]
         ambient = {one.source for one in trace.readings if one.specialised}
         fetched = [source for _, source, _ in self.inputs] + [read.source for read in self.reads]
@@ -154,13 +158,13 @@ class Summary:
         self.values = list(trace.values)
         moving = {ref for ref in self.refs if type(ref) is Source}
         self.moving: list[Source] = []  # those that start at an argument, each after its inputs
-        guarded = [source for guard in trace.guards for source in guard.sources]
+        guarded = [source for guard in kept for source in guard.sources]
         for source in sources.walk([*self.fetched, *guarded], known=frozenset(moving)):
             if not moving.isdisjoint(source.inputs):
                 moving.add(source)
                 self.moving.append(source)
         self.guards: list[tuple[Guard, tuple[Any, ...] | None, object]] = []
-        for guard in trace.guards:
+        for guard in kept:
             origin = trace.guards.origin(guard)
             if not moving.isdisjoint(guard.sources):
                 self.guards.append((guard, guard.arguments(), origin))
@@ -175,9 +179,9 @@ def _constants(slots: Sequence[Value], given: Sequence[Value]) -> Iterator[Any]:
 
 def _reads(trace: Isolated) -> Iterator[Read]:
     for (_, family), shadow in trace.shadows.items():
-        if family in _READ_ONLY_FAMILIES:
-            yield Read(shadow.source, family, type(shadow), shadow.had_items)
-        elif family not in ("array", "id"):
+        if family in _FAMILIES:
+            yield Read(shadow.source, family, type(shadow), shadow.had_items, shadow.written)
+        elif family != "array":
             raise Unfit
 
 
