@@ -10,6 +10,7 @@ import threading
 from graphlift.extend import SideExit
 from graphlift.passes import splicing
 from graphlift.runtime.cache import Cache
+from graphlift.summaries.replay import Replay
 from graphlift.trace import threads
 
 # The back ends that replace regions of a graph, and the module that holds each one's LEAST_GAIN.
@@ -107,3 +108,21 @@ def interpret_modules(is_wanted):
 def ignore_present_threads():
     """From now on, capture acts as if the other threads that are there now weren't."""
     threads.COMPILING_THREADS.update({*threading.enumerate()} - {threading.current_thread()})
+
+
+def count_replays(patch, eagerly=False):
+    """A list that gets the name of each call that is replayed without being interpreted.
+
+    `eagerly` has even the smallest call summarised as soon as it is repeated.
+    """
+    names, run = [], Replay.run
+
+    def counted(replay, computed=None):
+        if computed is None:
+            names.append(replay.trace.frame.real.co_qualname)
+        return run(replay, computed)
+
+    patch.setattr(Replay, "run", counted)
+    if eagerly:
+        patch.setattr("graphlift.limits.SUMMARY_NODES", 1)
+    return names
