@@ -380,6 +380,17 @@ inline bool dict_is_split(PyObject *dict) {
     return reinterpret_cast<PyDictObject *>(dict)->ma_values != nullptr;
 }
 
+// Looking up a str in such a dict runs no code.
+inline bool dict_has_only_strings(PyObject *dict) {
+    return reinterpret_cast<PyDictObject *>(dict)->ma_keys->dk_kind != DICT_KEYS_GENERAL;
+}
+
+// Where an object keeps its `__dict__`, or null if it has none there yet.
+inline const void *instance_dict_word(PyObject *object) {
+    PyObject **word = _PyObject_GetDictPtr(object);
+    return word && *word ? word : nullptr;
+}
+
 #if !SINCE_PYTHON(12)
 
 inline void dict_stamps_init() {}
@@ -425,6 +436,24 @@ inline uint32_t dict_entry_of(PyObject *dict, PyObject *key) {
     }
 }
 
+// Calls `add` with the address of each word that the stamp is made of. False if there is no stamp.
+template <typename Add> bool dict_stamp_words(PyObject *dict, Add add) {
+    add(&reinterpret_cast<PyDictObject *>(dict)->ma_version_tag);
+    if (!dict_stamp_covers_values(dict))
+        add(&reinterpret_cast<PyDictObject *>(dict)->ma_keys);
+    return true;
+}
+
+// Likewise for what else it takes to vouch for the value of a str key that is there.
+template <typename Add> bool dict_value_words(PyObject *dict, PyObject *key, Add add) {
+    if (dict_stamp_covers_values(dict))
+        return true;
+    uint32_t entry = dict_entry_of(dict, key);
+    if (entry != UINT32_MAX)
+        add(&DK_UNICODE_ENTRIES(reinterpret_cast<PyDictObject *>(dict)->ma_keys)[entry].me_value);
+    return entry != UINT32_MAX;
+}
+
 #else
 
 // The watcher counts changes, deallocation included, by address. Dicts that share a counter only
@@ -448,17 +477,21 @@ inline void dict_stamps_init() {
 // Until 3.14 the watchers' bits share a word with the old version tag. On 3.12.1 an attribute
 // store writes that word back after the old value's finaliser has run, which ends a watch that
 // began meanwhile.
-inline bool dict_is_watched(PyObject *dict) {
+inline const uint64_t &dict_watcher_bits(PyObject *dict) {
 #if !SINCE_PYTHON(14)
     // clang-format off
     _Py_COMP_DIAG_PUSH
     _Py_COMP_DIAG_IGNORE_DEPR_DECLS
-    return reinterpret_cast<PyDictObject *>(dict)->ma_version_tag >> dict_watcher & 1;
+    return reinterpret_cast<PyDictObject *>(dict)->ma_version_tag;
     _Py_COMP_DIAG_POP
     // clang-format on
 #else
-    return reinterpret_cast<PyDictObject *>(dict)->_ma_watcher_tag >> dict_watcher & 1;
+    return reinterpret_cast<PyDictObject *>(dict)->_ma_watcher_tag;
 #endif
+}
+
+inline bool dict_is_watched(PyObject *dict) {
+    return dict_watcher_bits(dict) >> dict_watcher & 1;
 }
 
 inline DictStamp dict_stamp(PyObject *dict) {
@@ -488,6 +521,18 @@ inline uint32_t dict_entry_of(PyObject *, PyObject *) {
     return UINT32_MAX;
 }
 
+template <typename Add> bool dict_stamp_words(PyObject *dict, Add add) {
+    if (!dict_stamp(dict).dict)
+        return false;
+    add(&dict_change_count(dict));
+    add(&dict_watcher_bits(dict));
+    return true;
+}
+
+template <typename Add> bool dict_value_words(PyObject *, PyObject *, Add) {
+    return true;
+}
+
 #endif
 
 // ---- Types and weak references -----------------------------------------------------------------
@@ -499,6 +544,15 @@ inline unsigned int type_version(PyTypeObject *type) {
         return 0;
 #endif
     return type->tp_version_tag;
+}
+
+// Calls `add` with the address of each word that holds the version. False if there is none.
+template <typename Add> bool type_version_words(PyTypeObject *type, Add add) {
+#if !SINCE_PYTHON(13)
+    add(&type->tp_flags);
+#endif
+    add(&type->tp_version_tag);
+    return type_version(type) != 0;
 }
 
 // A new reference to the type's own dict.
@@ -513,6 +567,10 @@ inline PyObject *type_own_dict(PyTypeObject *type) {
 // Whether a weak reference points at `object`, which is alive. A dead one points at None.
 inline bool weakref_is(PyObject *reference, PyObject *object) {
     return reinterpret_cast<PyWeakReference *>(reference)->wr_object == object && object != Py_None;
+}
+
+inline const void *weakref_word(PyObject *reference) {
+    return &reinterpret_cast<PyWeakReference *>(reference)->wr_object;
 }
 
 // A new reference to the referent, or null if it is dead.

@@ -1,6 +1,7 @@
 // The Python face of guard programs: the Program type and the program_format namespace.
 #include "arrays.h"
 #include "blocks.h"
+#include "footprint.h"
 #include "once.h"
 #include "run.h"
 #include "stack.h"
@@ -19,8 +20,11 @@ struct Program {
     PyObject header;
     vectorcallfunc vectorcall;
     PyObject *listing; // Owns every operand.
+    PyObject *outputs; // A tuple of ints.
     PyObject *weakrefs;
     Code *code;
+    Footprints *footprints;
+    uint32_t register_count;    // Enough for the code, and for any residual program.
     PyObject **spare_registers; // Null while a call is using them.
 };
 
@@ -45,6 +49,17 @@ template <typename Body> PyObject *translated(Body body) noexcept {
     return nullptr;
 }
 
+PyObject *run_program(Program &program, PyObject *const *slots, Py_ssize_t count,
+                      PyObject **registers) {
+    if (std::shared_ptr<Code> residual = program.footprints->match(slots, count))
+        return run(*residual, slots, count, registers);
+    nb::object result = nb::steal(run(*program.code, slots, count, registers));
+    if (result && !result.is_none() &&
+        !program.footprints->note_pass(program.listing, program.outputs, slots, count))
+        return nullptr;
+    return result.release().ptr();
+}
+
 PyObject *program_call(PyObject *self, PyObject *const *slots, size_t flags,
                        PyObject *keywords) noexcept {
     if (keywords && PyTuple_GET_SIZE(keywords))
@@ -54,11 +69,11 @@ PyObject *program_call(PyObject *self, PyObject *const *slots, size_t flags,
     Program *program = as_program(self);
     // A nested or concurrent call finds no spare registers, and makes its own.
     PyObject **registers = std::exchange(program->spare_registers, nullptr);
-    if (!registers && !(registers = PyMem_New(PyObject *, program->code->register_count)))
+    if (!registers && !(registers = PyMem_New(PyObject *, program->register_count)))
         return PyErr_NoMemory();
     calls_in_progress++;
     PyObject *result = translated(
-        [&] { return run(*program->code, slots, PyVectorcall_NARGS(flags), registers); });
+        [&] { return run_program(*program, slots, PyVectorcall_NARGS(flags), registers); });
     calls_in_progress--;
     if (PyObject **surplus = std::exchange(program->spare_registers, registers))
         PyMem_Free(surplus);
@@ -97,12 +112,17 @@ PyObject *program_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) noex
         return nullptr;
     return translated([&] {
         auto code = std::make_unique<Code>(decode(listing.ptr(), outputs.ptr()));
+        auto footprints = std::make_unique<Footprints>();
+        uint32_t register_count = code->register_count;
         gather_blocks(*code);
         PyObject *self = type->tp_alloc(type, 0);
         if (Program *program = as_program(self)) {
             program->vectorcall = program_call;
             program->listing = listing.release().ptr();
+            program->outputs = outputs.release().ptr();
             program->code = code.release();
+            program->footprints = footprints.release();
+            program->register_count = register_count;
         }
         return self;
     });
@@ -111,6 +131,7 @@ PyObject *program_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) noex
 int program_traverse(PyObject *self, visitproc visit, void *arg) {
     Py_VISIT(Py_TYPE(self));
     Py_VISIT(as_program(self)->listing);
+    Py_VISIT(as_program(self)->outputs);
     return 0;
 }
 
@@ -121,8 +142,10 @@ void program_dealloc(PyObject *self) {
     if (program->weakrefs)
         PyObject_ClearWeakRefs(self);
     delete program->code;
+    delete program->footprints;
     PyMem_Free(program->spare_registers);
     Py_XDECREF(program->listing);
+    Py_XDECREF(program->outputs);
     type->tp_free(self);
     Py_DECREF(type);
 }
@@ -131,6 +154,14 @@ PyMemberDef program_members[] = {
     {"instructions", T_OBJECT_EX, offsetof(Program, listing), READONLY, "The listing, as a tuple."},
     {"__vectorcalloffset__", T_PYSSIZET, offsetof(Program, vectorcall), READONLY, nullptr},
     {"__weaklistoffset__", T_PYSSIZET, offsetof(Program, weakrefs), READONLY, nullptr},
+    {}};
+
+PyObject *program_footprint(PyObject *self, void *) {
+    return PyLong_FromSize_t(as_program(self)->footprints->word_count());
+}
+
+PyGetSetDef program_getters[] = {
+    {"_footprint", program_footprint, nullptr, "The words in its footprint, for tests.", nullptr},
     {}};
 
 PyMethodDef program_methods[] = {
@@ -146,6 +177,7 @@ PyType_Slot program_slots[] = {
     {Py_tp_traverse, reinterpret_cast<void *>(program_traverse)},
     {Py_tp_dealloc, reinterpret_cast<void *>(program_dealloc)},
     {Py_tp_members, program_members},
+    {Py_tp_getset, program_getters},
     {Py_tp_methods, program_methods},
     {}};
 

@@ -86,6 +86,9 @@ inline PyObject *call_with_inputs(const Machine &machine, const Instruction &ins
     for (size_t i = 0; i < instruction.input_count; ++i)
         if (!(arguments.data()[i] = machine.input(instruction, i)))
             return nullptr;
+    if (PyCFunction_Check(instruction.operand)) // It checks the recursion limit itself.
+        return PyObject_Vectorcall(instruction.operand, arguments.data(), instruction.input_count,
+                                   nullptr);
     if (Py_EnterRecursiveCall(" in a guard program")) // The callee may be a Program itself.
         return nullptr;
     PyObject *value = PyObject_Vectorcall(instruction.operand, arguments.data(),
