@@ -251,8 +251,12 @@ def test_a_graph_converts_to_a_module():
 def quick_inductor():
     """Probing for vector instructions and precompiling headers take longer than a tiny kernel."""
     settings = {"cpp.vec_isa_ok": False, "cpp_cache_precompile_headers": False}
+    from torch._inductor.cpu_vec_isa import valid_vec_isa_list
+
+    valid_vec_isa_list.cache_clear()  # Torch keeps its first answer, whatever the settings are.
     with torch._inductor.config.patch({**settings, "compile_threads": 1}):
         yield
+    valid_vec_isa_list.cache_clear()
 
 
 @needs_compiler
