@@ -88,7 +88,8 @@ class Summaries:
 def _is_static(trace: Machine) -> bool:
     """A summary fixes every size and number that it depends on."""
     policy = trace.policy
-    return not (policy.dynamic or policy.changed_axes or policy.restless_lines or policy.exported)
+    is_dynamic = policy.dynamic or policy.changed_axes or policy.restless_lines
+    return not is_dynamic and policy.exported is None
 
 
 def _is_calm(trace: Machine) -> bool:

@@ -17,6 +17,7 @@ from graphlift.reasons import Reason
 from graphlift.regions.speculation import QUIET_FRAMES, Speculation, quiet_warnings, refusal
 from graphlift.summaries.arguments import Unfit
 from graphlift.trace.frames import Frame
+from graphlift.trace.restored import is_as_on_entry
 from graphlift.trace.trace import CallState, PathOf, State
 from graphlift.trace.values import Sourced, Value
 from graphlift_native import call_under
@@ -46,7 +47,7 @@ class Isolated(Machine):
         super().__init__(policy, caller.meter.ledger)
         self.speculating, self.impure = _Repeatable(self), caller.impure
         shadows = caller.shadows.items() if caller.journals else ()
-        self.stale = {key for key, one in shadows if one.written and not one.is_as_on_entry(caller)}
+        self.stale = {key for key, one in shadows if not is_as_on_entry(caller, one)}
         self.height = 0  # the depth of its deepest frame
         # A frame's scope is an index into this: a module, and the scope in which it was called.
         self.modules: list[tuple[Source, PathOf, int]] = []
@@ -61,7 +62,7 @@ class Isolated(Machine):
             raise Unfit
         if any(action.until is None for action in self.actions):
             raise Unfit
-        if not all(shadow.is_as_on_entry(self) for shadow in self.shadows.values()):
+        if not all(is_as_on_entry(self, shadow) for shadow in self.shadows.values()):
             raise Unfit
         return ending.value
 

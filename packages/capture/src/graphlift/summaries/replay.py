@@ -19,6 +19,7 @@ from graphlift.summaries.summary import Built, Made, Operation, Returned, Summar
 from graphlift.trace.deopt_point import DeoptPoint
 from graphlift.trace.frames import Frame, Snapshot, outwards
 from graphlift.trace.recipes import Action, Journal, Ref
+from graphlift.trace.restored import is_as_on_entry
 from graphlift.trace.shadows import shared
 from graphlift.trace.values import NONE, Constant, Output, Value
 from graphlift_native import call_under
@@ -47,7 +48,7 @@ class Replay:
         if trace.journals:
             for read in summary.reads:
                 shadow = trace.shadows.get((id(fetched[read.source]), read.family))
-                if shadow is not None and shadow.written and not shadow.is_as_on_entry(trace):
+                if shadow is not None and not is_as_on_entry(trace, shadow):
                     return False
         for _, source, adapter in summary.inputs:
             if adapter is not None and has_marks(trace, adapter, fetched[source]):

@@ -65,9 +65,6 @@ class _Identity(HeapShadow):
         self.written = True  # so that it is guarded as distinct from the others
         self.value = owner
 
-    def is_as_on_entry(self, trace: Trace) -> bool:
-        return True
-
 
 def _representative(trace: Trace, value: Value) -> Value:
     """The same value for every way to reach one object."""

@@ -126,22 +126,6 @@ class Entries(Iterated):
             return not self.whole(trace)
         return not trace.guard_value(trace.computed(bool, self.length(trace)))
 
-    def is_as_on_entry(self, trace: Trace) -> bool:
-        if self.journal is None:
-            return True
-        if any(ref is DELETED for _, _, ref in self.journal.log):
-            return False
-        for token, value in self.known.items():
-            if type(token) is not str:
-                return False
-            old = self._read(trace, token)
-            if old is not value:
-                is_flag = type(value) is Constant and value.cls in (bool, type(None))
-                if old is None or not is_flag or old.real is not value.real:
-                    return False
-                trace.guard_value(old)
-        return True
-
     def _read(self, trace: Trace, token: Token, checked: bool = False) -> Value | None:
         index = token
         if type(token) is not str:

@@ -1,4 +1,4 @@
-"""Writes that leave an object as it was, which an export allows.
+"""Writes that leave an object as it was, which an export and a summarised call allow.
 
 Such are a flag that is set for the length of a call, and the store after `self.buffer += 1`.
 """
@@ -11,8 +11,9 @@ from typing import Any
 
 from graphlift.trace.members import CONTENTS, store_field
 from graphlift.trace.recipes import CallJournal, Journal, KeyedJournal
+from graphlift.trace.shadows import HeapShadow
 from graphlift.trace.trace import Trace
-from graphlift.trace.values import ATOMS
+from graphlift.trace.values import ATOMS, UNBOUND
 from graphlift_guards import Absent, Contains, Equals, Guard, GuardSet
 from graphlift_sources import Source, cell_contents, dict_item, field, local
 
@@ -34,6 +35,14 @@ def guard_restored(trace: Trace, owner: Source, journal: Journal) -> bool:
     for guard in _final_state(trace, owner, journal, owner) or ():
         trace.require(guard)
     return True
+
+
+def is_as_on_entry(trace: Trace, shadow: HeapShadow) -> bool:
+    """`guard_restored`, down to the order of a set. An update is in no journal."""
+    if not shadow.written or (journal := getattr(shadow, "journal", None)) is None:
+        return True
+    is_keyed = type(journal) is KeyedJournal and trace.updated is UNBOUND
+    return is_keyed and guard_restored(trace, shadow.source, journal)
 
 
 def _final_state(trace: Trace, owner: Source, journal: Journal, base: Source) -> list[Guard] | None:

@@ -44,10 +44,6 @@ class HeapShadow(Shadow):
         trace.journals.append((self.source, journal))
         return journal
 
-    def is_as_on_entry(self, trace: Trace) -> bool:
-        """Whether every write has been taken back. It may add guards to keep that true."""
-        return not self.written
-
 
 class Cursor(Shadow):
     """The state of a virtual iterator."""
