@@ -58,6 +58,7 @@ STACK_BYTES = 192 << 10  # of the real stack that must be left for a capture to 
 STACK_FRAMES = 40  # likewise, under the recursion limit
 CONTAINER_ITEMS = 25_000  # items of a container that is read whole
 WALKED_ITEMS = 100_000  # items that one segment visits within keys and operations' arguments
+WALKED_PER_NODE = 16  # further ones for each operation that it has recorded
 LITERAL_PARTS = 256  # parts of a tuple for it to be guarded as one key
 NESTING = 32  # containers within containers, in a key or in an operation's argument
 FOLDED_NESTING = 4  # containers within containers whose repr, hash or order is folded

@@ -17,6 +17,7 @@ from .lowering import Lowering
 from .values import MISSING
 
 _CHECKED = Guarding.CHECKED
+_ONE_SOURCE = Guard.sources
 _UNKNOWN = Difference("value", (), ())
 
 
@@ -71,7 +72,7 @@ class GuardSet:
         `str(origin)` should say which line asked for it. The first asker is the one kept.
         """
         try:
-            for source in guard.sources:
+            for source in (guard.source,) if type(guard).sources is _ONE_SOURCE else guard.sources:
                 if source.guarding is not _CHECKED:
                     _refuse_temporaries(guard)
                     return

@@ -36,6 +36,7 @@ class Names:
     def __init__(self, entry: Entry) -> None:
         self._entry = entry
         self._known: dict[Source, _Slot] | None = None
+        self._readable: dict[Source, str] = {}
 
     @property
     def _slots(self) -> dict[Source, _Slot]:
@@ -57,7 +58,17 @@ class Names:
 
     def readable(self, source: Source) -> str:
         """The name of an input: a path with no descriptions in it."""
-        return "input" if source.depth > limits.NAMED_STEPS else sketch(source, self._as_written)
+        if source.depth > limits.NAMED_STEPS:
+            return "input"
+        # Many inputs share an owner, whose text is kept.
+        if (text := self._readable.get(source)) is None:
+            pieces = self._as_written(source) or source.step.sketch(source)
+            if len(pieces) > 1 and type(pieces[0]) is Source and {*map(type, pieces[1:])} == {str}:
+                text = self.readable(pieces[0]) + "".join(pieces[1:])  # type: ignore[arg-type]
+            else:
+                text = sketch(source, self._as_written)
+            self._readable[source] = text
+        return text
 
     def for_dynamic(self, source: Source) -> str | None:
         """Its shortest name in `dynamic=[...]`, if it has one that the user can write."""

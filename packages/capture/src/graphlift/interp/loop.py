@@ -10,6 +10,7 @@ from graphlift.interp import routing
 from graphlift.interp.functions import depth_in_miss
 from graphlift.interp.generators import notice_drops
 from graphlift.interp.handlers.linking import link
+from graphlift.interp.handlers.stack import load_const
 from graphlift.interp.handlers.variables import load_fast
 from graphlift.interp.machine import Call, Finished, Machine
 from graphlift.reasons import Break, EnterLoop, FinishFrame, Handover, Reason, Stop
@@ -92,7 +93,10 @@ def _run(trace: Machine) -> None:
             if hook is not None:
                 hook(trace)
             elif handler is load_fast and frame.slots[argument] is not UNBOUND:
-                frame.slots.append(frame.slots[argument])  # It is frequent, and raises no alert.
+                frame.slots.append(frame.slots[argument])  # These are frequent, and raise no alert.
+                continue
+            elif handler is load_const:
+                frame.slots.append(argument)
                 continue
             if handler(trace, frame, argument) or trace.alert is not None or mortal:
                 break

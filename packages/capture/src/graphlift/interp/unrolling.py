@@ -196,10 +196,11 @@ def items_left(iterator: Value) -> int:
 
 def elements_handled(trace: Trace, count: int, of_fixed_size: bool = False) -> int:
     """The elements that the last `count` operations handled, leaving out small operations."""
-    node, total = trace.graph.last, 0
-    while node.origin is not None and node.origin.time >= trace.time - count:
-        is_counted = not of_fixed_size or all(one.facts.is_static for one in (node, *node.inputs))
-        total += size if is_counted and (size := _touched(node)) >= limits.SMALL_ELEMENTS else 0
+    node, total, start = trace.graph.last, 0, trace.time - count
+    while (origin := node.facts.origin) is not None and origin.time >= start:
+        if (size := _touched(node)) >= limits.SMALL_ELEMENTS:
+            is_fixed = all(one.facts.is_static for one in (node, *node.inputs))
+            total += size if is_fixed or not of_fixed_size else 0
         node = node.before
     return total
 
@@ -208,9 +209,11 @@ def _touched(node: Node) -> int:
     """Indexing handles only a part of its first operand, and as a rule just makes a view of it."""
     if node.target is operator.getitem:
         return 0
-    operands = list(node.inputs)
-    return max(map(_size, [node, *operands[node.target is operator.setitem :]]))
-
-
-def _size(node: Node) -> int:
-    return math.prod(node.example.shape) if type(node.example) is ArraySpec else 0
+    most, arrays = 0, [*node.inputs, node]
+    for array in arrays[node.target is operator.setitem :]:
+        if (
+            type(spec := array.facts.example) is ArraySpec
+            and (size := math.prod(spec.shape)) > most
+        ):
+            most = size
+    return most

@@ -174,7 +174,8 @@ class Graph:
         self, op: str, target: Any, args: Sequence[Any], kwargs: dict[str, Any] | None, hint: str
     ) -> Node:
         name = self._names.fresh(hint)
-        return _link(Node(op, target, tuple(args), dict(kwargs or ()), name), self._cursor)
+        node = Node(op, target, tuple(args), dict(kwargs) if kwargs else {}, name)
+        return _link(node, self._cursor)
 
 
 def _link(node: Node, successor: Node) -> Node:

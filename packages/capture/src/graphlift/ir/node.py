@@ -84,7 +84,7 @@ class Node:
         self._meta: dict[str, Any] | None = None
         self._args, self._kwargs, self._prim = args, kwargs, None
         if args or kwargs:
-            _collect((*args, *kwargs.values()), self.inputs)
+            _collect((*args, *kwargs.values()) if kwargs else args, self.inputs)
             for node in self.inputs:
                 node.users[self] = None
 

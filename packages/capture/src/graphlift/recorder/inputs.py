@@ -12,7 +12,7 @@ from graphlift.arrays.adapter import Adapter, adapter_of
 from graphlift.arrays.marks import Mark
 from graphlift.ir import ArraySpec, Facts, Node, ScalarSpec
 from graphlift.reasons import Break, FinishFrame, Reason
-from graphlift.recorder.interception import Bypasses, interception
+from graphlift.recorder.interception import Bypasses, Interception, interception
 from graphlift.trace.members import name_of
 from graphlift.trace.shadows import HeapShadow, shared
 from graphlift.trace.trace import CallState, Trace
@@ -20,12 +20,13 @@ from graphlift.trace.values import NUMBERS, Constant, Sourced, Value
 from graphlift_sources import Source
 
 
-def guard_ambient(trace: Trace, adapter: Adapter) -> None:
+def guard_ambient(trace: Trace, adapter: Adapter) -> Interception:
     """`guard_state`, before a call into the library. It breaks if a mode would see that call."""
     if adapter not in trace.adapters:
         guard_state(trace, adapter)
     if (overrides := interception(trace, adapter)).has_modes:
         overrides.refuse(trace, None)
+    return overrides
 
 
 def guard_state(trace: Trace, adapter: Adapter) -> None:
@@ -100,7 +101,8 @@ def _placeholder(trace: Trace, value: Sourced, spec: ArraySpec | ScalarSpec) -> 
 
 
 def _admit(trace: Trace, array: Sourced, adapter: Adapter) -> _Input:
-    guard_state(trace, adapter)
+    if adapter not in trace.adapters:
+        guard_state(trace, adapter)
     spec, source, policy = _spec(trace, array, adapter), array.source, trace.policy
     unseen = interception(trace, adapter).guards(trace, array)
     if trace.impure:

@@ -103,7 +103,12 @@ class Lowering:
 
     def lower_each(self, args: Sequence[Value]) -> tuple[tuple[Any, ...], ...]:
         """The real positional arguments, and the node's."""
-        return tuple(zip(*map(self.lower, args, range(len(args))), strict=True)) or ((), ())
+        reals, refs = [], []
+        for at, value in enumerate(args):
+            real, ref = self.lower(value, at)
+            reals.append(real)
+            refs.append(ref)
+        return tuple(reals), tuple(refs)
 
     def lower(self, value: Value, where: int | str | None, depth: int = 0) -> tuple[Any, Any]:
         trace, real = self.trace, value.real
@@ -113,6 +118,8 @@ class Lowering:
             return real, self._output(value, where)
         if type(value) is Sourced and not value.dynamic and type(real) in _PLAIN:
             return trace.guard_value(value), real
+        if type(value) is Sourced and self.adapter and adapter_of(type(real)) is self.adapter:
+            return real, self._input(value, where, self.adapter)
         if self.adapter is not None and self.adapter.is_handle_type(type(real)):
             return real, value.ref if type(value) is Output else input_node(trace, value, None)
         if self.function is not None and is_number_for(self.adapter, self.function, value):
@@ -124,12 +131,7 @@ class Lowering:
             return real, self._output(value, where)
         cls = peek_type(value)
         if self.adapter is not None and owner is self.adapter:
-            self.arrays.append(value)
-            self.steering.append((where, value))
-            node = input_node(trace, value, self.adapter)
-            if not node.facts.is_static:
-                self.widen(needs_of(trace, value, self.adapter))
-            return real, node
+            return real, self._input(value, where, self.adapter)
         if type(value) is Sourced and value.dynamic and (cls is int or cls is float):
             self.steering.append((where, value))
             return real, input_node(trace, value, None)
@@ -139,6 +141,14 @@ class Lowering:
 
     def _takes_foreign(self, array: Any) -> bool:
         return self.adapter is not None and self.adapter.takes_foreign(self.function, array)
+
+    def _input(self, array: Value, where: int | str | None, adapter: Adapter) -> Node:
+        self.arrays.append(array)
+        self.steering.append((where, array))
+        node = input_node(self.trace, array, adapter)
+        if not node.facts.is_static:
+            self.widen(needs_of(self.trace, array, adapter))
+        return node
 
     def _output(self, value: Output, where: int | str | None) -> Node:
         if value.adapter is not None and value.adapter is self.adapter:

@@ -15,7 +15,6 @@ from graphlift.ir import Effects, Facts, Node, Origin, ScalarSpec, map_nodes
 from graphlift.ir.types import NOTHING
 from graphlift.reasons import Break, Reason
 from graphlift.recorder.inputs import guard_ambient, guard_unshared
-from graphlift.recorder.interception import interception
 from graphlift.recorder.operands import STATIC, Lowering, array_adapter, node_of
 from graphlift.recorder.overrides import guard_call_by_name, guard_operator
 from graphlift.recorder.results import Results, declare_type, new_output
@@ -42,8 +41,7 @@ def record(
     method: str | None = None,
 ) -> Value:
     """Run `function(*args, **kwargs)` and record it, as a call of `method` if that is given."""
-    guard_ambient(trace, adapter)
-    overrides = interception(trace, adapter)
+    overrides = guard_ambient(trace, adapter)
     if overrides.has_modes:
         kwargs = overrides.keywords(trace, function, kwargs)
     for value in args:  # Before it is admitted: an override may want only its attributes.
@@ -61,9 +59,11 @@ def record(
     operation = adapter.describe(function, reals, real_kwargs)
     if operation is None:
         raise Break(Reason.UNKNOWN_CALL, getattr(function, "__name__", name_of(type(function))))
-    if any(adapter.is_subclass(type(array.real)) for array in lowering.arrays):
-        unfixed = [value for _, value in lowering.steering]
-        operation = overrides.revise(trace, operation, lowering.arrays, unfixed)
+    for array in lowering.arrays:
+        if adapter.is_subclass(type(array.real)):
+            unfixed = [value for _, value in lowering.steering]
+            operation = overrides.revise(trace, operation, lowering.arrays, unfixed)
+            break
     if operation.specialises:
         lowering.specialise(operation)
     if operation.writes:
@@ -157,7 +157,9 @@ def record_size(trace: Trace, array: Output, axis: int) -> Value:
 def _run(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if trace.speculating is not None:
         return trace.speculating.run(function, args, kwargs)
-    frame = trace.frame.visible()
+    frame = trace.frame
+    if frame.code.hidden:
+        frame = frame.visible()
     try:
         return call_under(
             [(frame.real, frame.globals, 2 * frame.at, None, None)], function, args, kwargs or None
@@ -167,11 +169,12 @@ def _run(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, A
 
 
 def _note(trace: Trace, node: Node, adapter: Adapter | None) -> None:
-    frame = trace.frame.visible()
+    top = trace.frame
+    frame = top.visible() if top.code.hidden else top
     line = tuple.__new__(Line, (frame.real, frame.at))
-    fields = line, frame.globals, frame.scope, trace.frame.freeze(), trace.time
-    node.facts = Facts(node, tuple.__new__(Origin, fields))
-    node.facts.library = adapter
+    fields = line, frame.globals, frame.scope, top.freeze(), trace.time
+    facts = node.facts = Facts(node, tuple.__new__(Origin, fields))
+    facts.library = adapter
     trace.time += 1
     if trace.time == limits.NODES:
         trace.alert = Reason.LIMIT

@@ -123,8 +123,9 @@ def join(trace: Trace, separator: Value, parts: Value) -> Result:
 
 @rule(primitives.build_string)
 def build_string(trace: Trace, *parts: Value) -> Value:
-    if all(type(part) is Constant for part in parts):
-        return Constant("".join([part.real for part in parts]))
+    constants = [part.real for part in parts if type(part) is Constant]
+    if len(constants) == len(parts):
+        return Constant("".join(constants))
     texts = [base_value(trace, part) for part in parts]
     if not any_dynamic(texts):
         return Constant("".join([trace.guard_value(text) for text in texts]))

@@ -157,8 +157,8 @@ def _note_roles(
     for node in inputs:
         value = trace.inputs[node]
         if (adapter := adapter_of(type(value.real))) is not None:
-            keys = [key for owner in value.source.inputs[:1] for key in owner.constants]
-            is_member = any(type(key) is str and key in adapter.member_tables for key in keys)
+            keys = value.source.inputs[0].constants if value.source.inputs else ()
+            is_member = bool(keys) and type(keys[0]) is str and keys[0] in adapter.member_tables
             node.facts.is_weight = is_member or adapter.is_parameter(value.real)
             node.facts.is_lazy = adapter.is_lazy(value.real)
     if following.arrival is not None:

@@ -18,7 +18,7 @@ from graphlift.regions.speculation import QUIET_FRAMES, Speculation, quiet_warni
 from graphlift.summaries.arguments import Unfit
 from graphlift.trace.frames import Frame
 from graphlift.trace.restored import is_as_on_entry
-from graphlift.trace.trace import CallState, PathOf, State
+from graphlift.trace.trace import CallState, PathOf
 from graphlift.trace.values import Sourced, Value
 from graphlift_native import call_under
 from graphlift_sources import Source
@@ -48,6 +48,7 @@ class Isolated(Machine):
         self.speculating, self.impure = _Repeatable(self), caller.impure
         shadows = caller.shadows.items() if caller.journals else ()
         self.stale = {key for key, one in shadows if not is_as_on_entry(caller, one)}
+        self._known_states = 0
         self.height = 0  # the depth of its deepest frame
         # A frame's scope is an index into this: a module, and the scope in which it was called.
         self.modules: list[tuple[Source, PathOf, int]] = []
@@ -89,11 +90,6 @@ class Isolated(Machine):
             raise Unfit
         return super().pop(finished)
 
-    def state(self, cls: type[State]) -> State:
-        if not issubclass(cls, CallState):
-            self.is_self_contained = False
-        return super().state(cls)
-
     def scope_of(self, module: Sourced, path_of: PathOf) -> str:
         self.modules.append((module.source, path_of, int(self.frame.scope)))
         return str(len(self.modules) - 1)
@@ -101,4 +97,8 @@ class Isolated(Machine):
     def _is_unfit(self) -> bool:
         if self.class_writes or self.undo or not self.is_self_contained:
             return True
+        if len(self.states) > self._known_states:
+            if not all(issubclass(cls, CallState) for cls in self.states):
+                return True
+            self._known_states = len(self.states)
         return not self.shadows.keys().isdisjoint(self.stale)

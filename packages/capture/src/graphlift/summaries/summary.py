@@ -86,7 +86,7 @@ class Summary:
         """After the call. Gives the real values of the nodes in its result."""
         if self._count_writes() != self._writes or trace.graph.shape_env or trace.refusal:
             raise Unfit
-        self.states = list(trace.states())
+        self.states = list(trace.states.values())
         if not all(state.agrees(trace) for state in self.states):
             raise Unfit
         self.steps, self.time, self.height = trace.steps, trace.time, trace.height

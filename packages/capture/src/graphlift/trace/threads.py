@@ -110,7 +110,7 @@ def _holds(frame: Frame, value: Value) -> bool:
 def note_arithmetic(
     trace: Trace, result: Value, function: Callable[..., Any], left: Value, right: Value
 ) -> None:
-    if type(result.real) in ATOMS and type(result) is not Virtual:
+    if type(result) is not Virtual and type(result.real) in ATOMS:
         trace.state(Updates).last = _Arithmetic(result, function, left, right, trace.frame)
 
 

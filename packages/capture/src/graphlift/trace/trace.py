@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import copy
 import sys
-from collections.abc import Callable, Hashable, Iterable, Sized
+from collections.abc import Callable, Hashable, Sized
 from types import FunctionType
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import graphlift_guards as guards
 import graphlift_sources as sources
@@ -42,6 +42,15 @@ class CallState:
     def agrees(self, trace: Trace) -> bool:
         """Whether the call that left this state would act alike in that trace, and add nothing."""
         return True
+
+
+class _States(dict[type, Any]):
+    def __missing__(self, cls: type) -> Any:
+        return self.setdefault(cls, cls())
+
+
+class _StateOf(Protocol):
+    def __call__(self, cls: type[State], /) -> State: ...
 
 
 class Trace:
@@ -85,18 +94,10 @@ class Trace:
         self.class_writes: dict[str, dict[int, Value | None]] = {}
         self.held: list[Any] = []  # values that an effect needs, whatever the program drops
         self.updated: Value = UNBOUND  # the result of the latest update: see `threads.py`
-        self._states: dict[type, Any] = {}
+        # What one module remembers during this trace: an instance of its class, made on demand.
+        self.states = _States()
+        self.state: _StateOf = self.states.__getitem__
         self.outer_exception = self.ambient(sys.exception)
-
-    def state(self, cls: type[State]) -> State:
-        """What one module remembers during this trace: an instance of its class, made on demand."""
-        found: State | None = self._states.get(cls)
-        if found is None:
-            found = self._states[cls] = cls()
-        return found
-
-    def states(self) -> Iterable[Any]:
-        return self._states.values()
 
     def scope_of(self, module: Sourced, path_of: PathOf) -> str:
         """The `scope` of a frame that runs a library's module."""
@@ -117,7 +118,7 @@ class Trace:
     def walk(self, items: Items) -> Items:
         """For a recursion into containers. With shared parts, a small one has very many paths."""
         self.walked += len(items)
-        if self.walked > limits.WALKED_ITEMS:
+        if self.walked > limits.WALKED_ITEMS + limits.WALKED_PER_NODE * self.time:
             raise Break(Reason.LIMIT, "too many items in nested containers")
         return items
 
