@@ -126,7 +126,7 @@ CAPTURE = ROOT / "packages" / "capture" / "src" / "graphlift"
 LAYERS = [
     "_version limits reasons markers control pristine interruptions introspection import_hooks",
     *"bytecode standins ir arrays standalone".split(),
-    *"trace passes recorder interp regions rules loops".split(),
+    *"trace passes recorder interp regions summaries rules loops".split(),
     "adapters backends extend",
     *"deopt diagnostics runtime".split(),
     "compiled dims detaching exporting guarding",

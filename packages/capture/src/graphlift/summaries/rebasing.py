@@ -75,7 +75,7 @@ class _ReplayedOrigin(Origin):
     __slots__ = ()
 
     @property
-    def frame(self) -> Snapshot:  # type: ignore[override]
+    def frame(self) -> Snapshot:
         rebasing, original = self[3]
         return rebasing.copy(original)  # type: ignore[no-any-return]
 
@@ -108,6 +108,6 @@ class _Copier:
             if kind is Source:
                 sources.rebase(sources.walk([ref], self.moved), self.moved)
             elif kind is not Node:  # A later node is only in the journals, past the time in hand.
-                copy = self.moved[ref] = kind.__new__(kind)
+                copy = self.moved[ref] = object.__new__(kind)
                 self.unfilled.append(lambda: copy.copy_from(ref, self.ref, self.rebasing.delay))
         return self.moved.get(ref, ref)

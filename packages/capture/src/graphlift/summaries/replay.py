@@ -21,7 +21,7 @@ from graphlift.trace.frames import Frame, Snapshot, outwards
 from graphlift.trace.recipes import Action, Journal, Ref
 from graphlift.trace.restored import is_as_on_entry
 from graphlift.trace.shadows import shared
-from graphlift.trace.values import NONE, Constant, Output, Value
+from graphlift.trace.values import NONE, Constant, Output, Sourced, Value
 from graphlift_native import call_under
 from graphlift_sources import Source
 
@@ -81,24 +81,24 @@ class Replay:
             self.moved[node].held_until = self.moved[end]
         return self._value(summary.result, {})
 
-    def _sourced(self, source: Source) -> Any:
+    def _sourced(self, source: Source) -> Sourced:
         return self.trace.known(self.moved.get(source, source), self.fetched[source])
 
     def _add_guards(self) -> None:
         trace, summary, moved = self.trace, self.summary, self.moved
-        if summary.readings:  # Where the graph has changed one, its value on entry is guarded.
-            for source, _, is_specialised in summary.readings:
-                reading = trace.ambient(*source.constants)
-                if is_specialised:
-                    trace.guard_value(reading)
+        for source, is_specialised in summary.readings:
+            reading = trace.ambient(*source.constants)
+            if is_specialised:  # If the graph has changed it, this is its value on entry.
+                trace.guard_value(reading)
         add = trace.guards.add
         for guard, arguments, origin in summary.guards:
+            make: Any = type(guard)
             if arguments is None:
                 add(guard, origin)
             elif len(guard.sources) == 1 and arguments[0] is guard.source:
-                add(type(guard)(moved[arguments[0]], *arguments[1:]), origin)
+                add(make(moved[arguments[0]], *arguments[1:]), origin)
             else:
-                add(type(guard)(*[_moved(part, moved) for part in arguments]), origin)
+                add(make(*[_moved(part, moved) for part in arguments]), origin)
         summary.readings = []  # What is the same in every call needs adding only once.
         summary.guards = [one for one in summary.guards if one[1] is not None]
         # A later write can't change what it has read, so only an earlier one needs its shadows.
@@ -142,7 +142,7 @@ class Replay:
             args, kwargs = _arguments(operation, moved)
             add = graph.call_method if node.op == "call_method" else graph.call_function
             copy = moved[node] = add(node.target, args, kwargs)
-            origin = node.facts.origin
+            origin: Any = node.facts.origin
             facts = copy.facts = Facts(copy, self.rebasing.origin(origin, scopes[origin.module]))
             facts.__dict__.update(operation.facts)
             if facts.returned is not None:
@@ -218,7 +218,7 @@ class Replay:
             return new_container(self.trace, part.cls, part.names, parts)
         if type(part) is int:
             return self.values[part]
-        return part if type(part) is Constant else self._sourced(part)  # type: ignore[arg-type,no-any-return]
+        return part if type(part) is Constant else self._sourced(part)  # type: ignore[arg-type]
 
 
 class _Held(Value):

@@ -122,7 +122,7 @@ class Summary:
                 return next(at for at, ref in enumerate(self.refs) if ref is value.ref)
             if value.needs not in (STATIC, None):
                 raise Unfit
-            alias = value.alias and self._returned(value.alias, reals, seen)
+            alias = None if value.alias is None else self._returned(value.alias, reals, seen)
             return Made(value.ref, value.cls, value.adapter, value.needs, value.polymorphic, alias)
         if type(value) is not Virtual or value in seen or value.cls not in (tuple, list, dict):
             raise Unfit
@@ -149,7 +149,7 @@ class Summary:
         trace.guard_presence()
         kept = list(trace.guards)
         guard_distinct(trace)  # The caller will ask as much of all its shadows together.
-        self.readings = [(one.source, one.real, one.specialised) for one in trace.readings]
+        self.readings = [(one.source, one.specialised) for one in trace.readings]
         ambient = {one.source for one in trace.readings if one.specialised}
         fetched = [source for _, source, _ in self.inputs] + [read.source for read in self.reads]
         fetched += [source for source, _, _ in self.modules] + self._returned_sources

@@ -146,8 +146,8 @@ class Trace:
             size = self.graph.shape_env.hint(symbol)
             self.refuse(
                 f"{self.marked[symbol]} is marked as dynamic, but this fixes it to {size}",
-                f"Only the range min={size}, max={size} would work: mark it so, or change this "
-                "line so that it takes any size.",
+                f"Only the range min={size}, max={size} would work. Mark it so, unless this line "
+                "can be made to take any size.",
             )
 
     def sourced(self, source: Source, real: Any) -> Sourced:
