@@ -118,14 +118,14 @@ class Row:
 
 
 ROWS = {
-    "capture-deep-path-1000": Row("capture", deep_path, 1000, 20),
-    "capture-many-inputs-2000": Row("capture", many_inputs, 2000, 20),
-    "capture-recursion-300": Row("capture", recursion, 300, 20),
-    "capture-nested-break-30": Row("capture", nested_break, 30, 50),
-    "capture-gpt2-12": Row("capture", gpt2, 12, 10),
-    "warm-one-op": Row("warm", one_op, 4, 10),
-    "warm-nested-break-30": Row("warm", nested_break, 30, 20),
-    "warm-gpt2-12": Row("warm", gpt2, 12, 6),
+    "capture-deep-path-1000": Row("capture", deep_path, 1000, 40),
+    "capture-many-inputs-2000": Row("capture", many_inputs, 2000, 25),
+    "capture-recursion-300": Row("capture", recursion, 300, 40),
+    "capture-nested-break-30": Row("capture", nested_break, 30, 250),
+    "capture-gpt2-12": Row("capture", gpt2, 12, 25),
+    "warm-one-op": Row("warm", one_op, 4, 15),
+    "warm-nested-break-30": Row("warm", nested_break, 30, 70),
+    "warm-gpt2-12": Row("warm", gpt2, 12, 8),
 }
 
 

@@ -9,12 +9,12 @@ import argparse
 import itertools
 import json
 import platform
-import statistics
 import subprocess
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from statistics import geometric_mean, median
 from typing import Any
 
 import front_end
@@ -25,9 +25,9 @@ from rich.progress import Progress
 
 HERE = Path(__file__).parent
 SUBJECTS = ("graphlift", "dynamo")
-ROUNDS = 3
+ROUNDS = 5
 Key = tuple[str, str, str]  # benchmark, row and subject
-Results = dict[Key, Any]
+Results = dict[Key, list[Any]]  # one for each round
 
 
 def full_width(subject: str) -> Any:
@@ -35,9 +35,9 @@ def full_width(subject: str) -> Any:
     return json.loads(output.splitlines()[-1])
 
 
-def workload(name: str, subject: str) -> Any:
+def workload(name: str, subject: str, one_size: bool) -> Any:
     options = argparse.Namespace(
-        subject=subject, module=HERE / "workloads.py", one_size=False, timeout=900, verbose=False
+        subject=subject, module=HERE / "workloads.py", one_size=one_size, timeout=900, verbose=False
     )
     row = models.run_workload(name, options)
     if not row["passed"] and subject == "graphlift":
@@ -49,20 +49,19 @@ def jobs() -> Iterator[tuple[Key, Callable[[], Any]]]:
     """Those that are repeated take turns, so that a busy spell touches every subject alike."""
     for name in scaling.FIGURES:
         yield ("scaling", name, "graphlift"), partial(scaling.measure, name)
-    for _ in range(ROUNDS):
+    workloads = models.load_registry(HERE / "workloads.py")
+    for count in range(ROUNDS):
         for (name, row), subject in itertools.product(front_end.ROWS.items(), SUBJECTS):
             job = partial(front_end.measure_apart, name, subject, row.size)
             yield ("front end", name, subject), job
         for subject in ("plain", *SUBJECTS):
             yield ("full width", "gpt2", subject), partial(full_width, subject)
-    for name, subject in itertools.product(models.load_registry(HERE / "workloads.py"), SUBJECTS):
-        yield ("models", name, subject), partial(workload, name, subject)
+        for name, subject in itertools.product(workloads, SUBJECTS):  # Further sizes take long.
+            yield ("models", name, subject), partial(workload, name, subject, one_size=count > 0)
 
 
-def least(one: Any, other: Any) -> Any:
-    if type(one) is dict:
-        return {name: min(one[name], other[name]) for name in one}
-    return min(one, other)
+def spread(values: Sequence[float]) -> str:
+    return f"{median(values):.3g} ({min(values):.3g} to {max(values):.3g})"
 
 
 def table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
@@ -73,7 +72,7 @@ def table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
     return "\n".join([line(header), "|---" * len(header) + "|", *map(line, rows)])
 
 
-def pairs(results: Results, benchmark: str) -> dict[str, tuple[Any, Any]]:
+def pairs(results: Results, benchmark: str) -> dict[str, tuple[list[Any], list[Any]]]:
     names = dict.fromkeys(name for kind, name, _ in results if kind == benchmark)
     return {
         name: (results[benchmark, name, "graphlift"], results[benchmark, name, "dynamo"])
@@ -81,75 +80,77 @@ def pairs(results: Results, benchmark: str) -> dict[str, tuple[Any, Any]]:
     }
 
 
+def ratios(ours: Iterable[float], theirs: Iterable[float]) -> list[float]:
+    return [other / own for own, other in zip(ours, theirs, strict=True)]
+
+
+def column(rounds: list[Any], key: str) -> list[Any]:
+    return [row[key] for row in rounds if key in row]
+
+
 def front_end_table(results: Results) -> str:
     rows = []
-    for name, (ours, theirs) in pairs(results, "front end").items():
+    for name, sides in pairs(results, "front end").items():
         row = front_end.ROWS[name]
         unit = "s" if row.kind == "capture" else "us"
-        rows.append([name, f"{ours:.3g} {unit}", f"{theirs:.3g} {unit}", theirs / ours, row.goal])
+        times = [f"{median(side):.3g} {unit}" for side in sides]
+        rows.append([name, *times, spread(ratios(*sides)), row.goal])
     return table(["Row", "graphlift", "Dynamo", "Ratio", "Goal"], rows)
 
 
-def model_ratios(results: Results, key: str) -> dict[str, float]:
+def model_ratios(results: Results, key: str) -> dict[str, list[float]]:
     """Over the workloads that Dynamo captures."""
-    both = pairs(results, "models").items()
-    return {name: theirs[key] / ours[key] for name, (ours, theirs) in both if theirs.get("graphs")}
+    return {
+        name: ratios(column(ours, key), column(theirs, key))
+        for name, (ours, theirs) in pairs(results, "models").items()
+        if theirs[0].get("graphs")
+    }
 
 
 def models_table(results: Results) -> str:
-    ratios = [model_ratios(results, key) for key in ("first_s", "sizes_s")]
+    first, sizes = (model_ratios(results, key) for key in ("first_s", "sizes_s"))
     rows: list[list[object]] = []
-    for name, (ours, theirs) in pairs(results, "models").items():
-
-        def both(key: str, ours: Any = ours, theirs: Any = theirs) -> str:
-            return (
-                f"{ours[key]:.3g} / {theirs[key]:.3g}"
-                if theirs.get("graphs")
-                else f"{ours[key]:.3g} / -"
-            )
-
-        first, sizes = (ratio.get(name, "-") for ratio in ratios)
-        warm = ours["warm_ms"] / ours["plain_ms"]
-        rows.append(
-            [
-                name,
-                both("graphs"),
-                both("first_s"),
-                first,
-                both("graphs_6"),
-                both("sizes_s"),
-                sizes,
-                warm,
-            ]
+    for name, sides in pairs(results, "models").items():
+        shown = sides if name in first else sides[:1]
+        graphs, seconds, graphs_6, more = (
+            " / ".join(f"{median(column(side, key)):.3g}" for side in shown)
+            for key in ("graphs", "first_s", "graphs_6", "sizes_s")
         )
-    first, sizes = (statistics.geometric_mean(ratio.values()) for ratio in ratios)
-    rows.append(["geometric mean", "", "", first, "", "", sizes, ""])
+        warm = median(ratios(column(sides[0], "plain_ms"), column(sides[0], "warm_ms")))
+        gains = (spread(first[name]), sizes[name][0]) if name in first else ("-", "-")
+        rows.append([name, graphs, seconds, gains[0], graphs_6, more, gains[1], warm])
+    means = [list(map(geometric_mean, zip(*one.values(), strict=True))) for one in (first, sizes)]
+    rows.append(["geometric mean", "", "", spread(means[0]), "", "", means[1][0], ""])
     header = ["Workload", "Graphs", "First call, s", "Ratio", "Graphs, 6 sizes", "5 more sizes, s"]
     return table([*header, "Ratio", "Warm / plain"], rows)
 
 
 def other_tables(results: Results) -> list[str]:
-    width = [[s, *results["full width", "gpt2", s].values()] for s in ("plain", *SUBJECTS)]
-    ratios = [
-        [name, results["scaling", name, "graphlift"], figure.goal or "-"]
+    width = []
+    for subject in ("plain", *SUBJECTS):
+        rounds = results["full width", "gpt2", subject]
+        width.append([subject, *[spread(column(rounds, key)) for key in rounds[0]]])
+    growth = [
+        [name, results["scaling", name, "graphlift"][0], figure.goal or "-"]
         for name, figure in scaling.FIGURES.items()
     ]
     return [
         table(["Subject", "First call, s", "Warm call, s", "Peak of first call, MB"], width),
-        table(["Ratio", "Measured", "Goal, at most"], ratios),
+        table(["Ratio", "Measured", "Goal, at most"], growth),
     ]
 
 
 def chart(results: Results, path: Path) -> None:
-    ratios = {name: theirs / ours for name, (ours, theirs) in pairs(results, "front end").items()}
-    ratios |= {f"first call, {name}": r for name, r in model_ratios(results, "first_s").items()}
+    rounds = {name: ratios(*sides) for name, sides in pairs(results, "front end").items()}
+    rounds |= {f"first call, {name}": r for name, r in model_ratios(results, "first_s").items()}
+    bars = {name: median(values) for name, values in rounds.items()}
     figure = Figure(figsize=(7, 6), layout="constrained")
     axes = figure.subplots()
-    axes.barh([f"{name}: {r:.1f}" for name, r in ratios.items()], list(ratios.values()), log=True)
+    axes.barh([f"{name}: {r:.1f}" for name, r in bars.items()], list(bars.values()), log=True)
     goals = [row.goal for row in front_end.ROWS.values()]
     axes.scatter(goals, range(len(goals)), marker="|", color="black", s=200, label="goal")
     axes.invert_yaxis()
-    axes.set(xlabel="Dynamo's time over graphlift's", xlim=(1, 2 * max(ratios.values())))
+    axes.set(xlabel="Dynamo's time over graphlift's", xlim=(1, 2 * max(bars.values())))
     axes.legend(loc="lower right")
     figure.savefig(path, dpi=100)
 
@@ -165,7 +166,7 @@ def main() -> None:
             result = job()
             if result is None:
                 raise SystemExit(f"no figure for {key}")
-            results[key] = least(results[key], result) if key in results else result
+            results.setdefault(key, []).append(result)
             progress.advance(task)
     (folder / "results.json").write_text(json.dumps(list(results.items()), indent=1))
     tables = [front_end_table(results), models_table(results), *other_tables(results)]

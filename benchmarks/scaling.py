@@ -62,6 +62,21 @@ def layers(count: int) -> Program:
     return network, ([Layer() for _ in range(count)], np.ones(2))
 
 
+class Block(Layer):
+    """Two parameters and twenty operations."""
+
+    def __call__(self, x: Any) -> Any:
+        y = x @ self.weight + self.bias
+        for _ in range(6):
+            y = np.tanh(y * self.gain + x)
+        return y
+
+
+def blocks(count: int) -> Program:
+    network, (_, x) = layers(0)
+    return network, ([Block() for _ in range(count)], x)
+
+
 def capture(program: Program) -> None:
     compiled = graphlift.compile(program[0])
     compiled(*program[1])
@@ -86,9 +101,12 @@ def capture_bytes(program: Program) -> float:
     return peak
 
 
-def growth(build: Callable[[int], Program], cost: Callable[[Program], float]) -> float:
+def growth(
+    build: Callable[[int], Program], cost: Callable[[Program], float], most: int = 2000
+) -> float:
     capture(build(2))
-    small, large = (min(cost(build(count)) for _ in range(5)) for count in (200, 2000))
+    rounds = range(1 if cost is capture_bytes else 3)
+    small, large = (min(cost(build(count)) for _ in rounds) for count in (most // 10, most))
     return large / small
 
 
@@ -157,6 +175,12 @@ FIGURES = {
         for build in (operations, inputs, depth, layers)
         for what, cost in (("time", capture_seconds), ("memory", capture_bytes))
     },
+    **{
+        f"capture {what}: 100,000 operations on 10,000 parameters / a tenth": Figure(
+            lambda cost=cost: growth(blocks, cost, 5000), 13
+        )
+        for what, cost in (("time", capture_seconds), ("memory", capture_bytes))
+    },
 }
 
 
@@ -168,4 +192,4 @@ def measure(name: str) -> float:
 if __name__ == "__main__":
     for name, figure in FIGURES.items():
         if all(word in name for word in sys.argv[1:]):
-            print(f"{name:52} {measure(name):6.2f}   goal {figure.goal or '-'}", flush=True)
+            print(f"{name:68} {measure(name):6.2f}   goal {figure.goal or '-'}", flush=True)
