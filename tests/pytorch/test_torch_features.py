@@ -574,3 +574,15 @@ def test_torch_cond_is_a_subgraph():
     for x in (torch.ones(2), -torch.ones(2), torch.ones(2)):
         assert_same(compiled(x), x.sin() if x[0] > 0 else x.cos() * 2)
     assert graphlift.stats(compiled).hits == 2
+
+
+def test_a_cast_or_a_copy_that_is_not_needed_gives_the_same_tensor():
+    def program(x):
+        y = torch.dropout((x + 1).to(torch.float32), 0.5, False)
+        return y, y.contiguous(), y.t().contiguous(), x.float(), x.to(torch.float32, copy=True)
+
+    def arguments(call):
+        dtype = torch.float32 if call < 6 else torch.float64
+        return (torch.ones(2 + call // 2, 1 + call // 2, dtype=dtype, requires_grad=True),)
+
+    assert like_plain(program, arguments, calls=8).compiled_calls >= 4

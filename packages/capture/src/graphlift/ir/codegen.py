@@ -24,6 +24,7 @@ from graphlift_native import Site
 shield(globals())
 
 _DEEPEST_NESTING = 24
+_CONDITIONAL_COPIES = ("cast", "contiguous", "dropout")
 _LAYOUT = "_graph_layout"
 
 
@@ -43,8 +44,9 @@ class Progress(NamedTuple):
     inner: TracebackType | None  # the traceback of what it had called
 
 
-def emit(nodes: list[Node]) -> Callable[..., tuple[Any, ...]]:
-    writer = _Writer(nodes)
+def emit(nodes: list[Node], is_guarded: bool = False) -> Callable[..., tuple[Any, ...]]:
+    """`is_guarded` says that the nodes are as they were recorded, and only run under its guards."""
+    writer = _Writer(nodes, is_guarded)
     outer = compile("\n".join(writer.write()), "<graphlift graph>", "exec").co_consts[0]
     generated = next(part for part in outer.co_consts if type(part) is CodeType)
     layout = _Layout(generated, writer.owners, writer.variables)
@@ -69,7 +71,8 @@ def progress_at(error: BaseException) -> Iterator[Progress]:
 
 
 class _Writer:
-    def __init__(self, nodes: list[Node]) -> None:
+    def __init__(self, nodes: list[Node], is_guarded: bool) -> None:
+        self._is_guarded = is_guarded
         self.inputs = [node for node in nodes if node.op == "placeholder"]
         self.body = nodes[len(self.inputs) :]
         self.variables = {node: node.name for node in nodes}
@@ -143,6 +146,8 @@ class _Writer:
         return origin if can_warn and origin and origin.line.file != self.file else None
 
     def _expression(self, node: Node) -> str:
+        if node.facts.returned is not None and self._is_guarded and _does_nothing(node):
+            return self._operand(node.facts.returned)
         if (origin := self._foreign_origin(node)) is None:
             return self._printer.expression(node)
         site = self._constant(Site([(origin.line.code, origin.globals, 2 * origin.line.at)]))
@@ -212,6 +217,12 @@ class _Writer:
                         last = holder
                 drops.setdefault(last, []).append(self.variables[node])
         return drops
+
+
+def _does_nothing(node: Node) -> bool:
+    """For one that gave its operand back: whether it does only that, on every call."""
+    is_fixed = node.is_static and len(node.inputs) == 1 and node.is_pure
+    return is_fixed and node.prim is not None and node.prim.name in _CONDITIONAL_COPIES
 
 
 def _stored(assignment: Node) -> list[Node]:

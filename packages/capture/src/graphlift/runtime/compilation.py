@@ -13,7 +13,7 @@ from graphlift.backends.toolchain import Where
 from graphlift.deopt.resume import without_our_frames
 from graphlift.interruptions import is_interruption
 from graphlift.ir import ArraySpec, Graph, Node
-from graphlift.ir.codegen import Progress, progress_at
+from graphlift.ir.codegen import Progress, emit, progress_at
 from graphlift.passes.aliasing import Aliases
 from graphlift.passes.extraction import extract
 from graphlift.passes.hashing import structure_of
@@ -31,6 +31,10 @@ shield(globals())
 
 _ROLES = operator.attrgetter("facts.is_dead", "facts.is_lazy", "facts.is_weight")
 _SLOWER = "its compiled code was timed, and is no faster than eager"
+
+
+def eager_runner(recorded: Graph) -> Runner:
+    return emit(recorded.nodes, is_guarded=True)
 
 
 class Compilation:
@@ -83,7 +87,7 @@ class Compilation:
         if self._options.verify:
             self._compiled = Verifier(graph, self._compiled, self._compile, self._replace)
         elif getattr(self._options.backend, "must_win", False) and is_any_compiled:
-            race = Race(self._compiled, graph.to_callable(), self._keep_if)
+            race = Race(self._compiled, eager_runner(graph), self._keep_if)
             self._winner, self._compiled = self._compiled, race
         self.function = self._first_run
 
@@ -138,7 +142,7 @@ class Compilation:
         self._use_eager(Fallback.BACK_END.text)
 
     def _use_eager(self, reason: str) -> None:
-        self._use(self.graph.to_callable())
+        self._use(eager_runner(self.graph))
         self.uncompiled = dict.fromkeys(self._operations, reason)
 
     def _is_restartable(self) -> bool:

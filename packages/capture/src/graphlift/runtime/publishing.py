@@ -25,7 +25,7 @@ from graphlift.interruptions import failures
 from graphlift.ir import ArraySpec, Graph, Node
 from graphlift.recorder.interception import Bypasses
 from graphlift.runtime.background import Owner, defer
-from graphlift.runtime.compilation import Compilation, find_twin
+from graphlift.runtime.compilation import Compilation, eager_runner, find_twin
 from graphlift.runtime.exits import Next, live_part
 from graphlift.runtime.gc_threshold import allow_collection
 from graphlift.runtime.options import Options, Shared
@@ -76,7 +76,7 @@ def publish(
                 compilation, pending = None, compilation
             elif compilation is not None and compilation.is_reusable():
                 reusable[id(compilation)] = compilation
-        compiled = graph.to_callable() if compilation is None else compilation.function
+        compiled = eager_runner(graph) if compilation is None else compilation.function
         compiled = compiled if pending is None else meanwhile(compiled)
         capture.lap("backend")
         capture.history.graphs += twin is None
