@@ -30,6 +30,7 @@ OF_CAPTURE = [
     "tests/test_shape_rules.py",
     "tests/test_shared_state.py",
     "tests/test_subgraphs.py",
+    "tests/test_summaries.py",
     "tests/test_verify.py",
     "tests/test_warm_errors.py",
 ]
