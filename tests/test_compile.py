@@ -1,7 +1,9 @@
 """The public interface, with NumPy."""
 
 import copy
+import gc
 import inspect
+import linecache
 import operator
 import pickle
 import warnings
@@ -278,3 +280,13 @@ def test_a_written_dict_may_become_one_of_many_that_were_empty():
         assert compiled({"calls": 0}, tables) == 0
     assert graphlift.stats(compiled).hits == 2
     assert compiled(tables[7], tables) == 1
+
+
+def test_a_runner_may_be_freed_while_linecache_is_checked():
+    fast = graphlift.compile(lambda unusual_name: unusual_name + 1)
+    assert fast(np.ones(2))[0] == fast(np.ones(2))[0] == 2
+    entries = linecache.cache.items()
+    files = [file for file, entry in entries if "(unusual_name)" in str(entry) and file[0] == "<"]
+    del fast
+    gc.collect()
+    assert files and all(file in linecache.cache for file in files)

@@ -25,6 +25,10 @@ def blocks():
     return sys.getallocatedblocks()
 
 
+def files_with_text():
+    return sum(len(entry) == 1 or bool(entry[2]) for entry in list(linecache.cache.values()))
+
+
 def peak_kib():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
@@ -32,13 +36,13 @@ def peak_kib():
 @contextlib.contextmanager
 def staying_flat(title, *watched, slack=100):
     watched += None, True, (), native.NULL, native.Dispatcher, native.Entry, native.Program
-    before, peak, lines = blocks(), peak_kib(), len(linecache.cache)
+    before, peak, lines = blocks(), peak_kib(), files_with_text()
     counts = list(map(sys.getrefcount, watched))
     yield
     grown = blocks() - before
     drift = [after - count for after, count in zip(map(sys.getrefcount, watched), counts)]
     report(f"{title}: {grown:+} blocks, peak {peak_kib() - peak:+} KiB")
-    assert grown < slack and len(linecache.cache) == lines
+    assert grown < slack and files_with_text() == lines
     assert not any(drift[:-7] + drift[-4:]) and max(map(abs, drift)) < slack, drift
     assert peak_kib() - peak < 8192  # It sees what native code allocates.
 

@@ -290,3 +290,17 @@ def test_torch_steps():
     view = torch.arange(24).reshape(4, 6)[1:, 2:]
     sources = [s.array_size(X, -1), s.array_stride(X, 0), s.array_offset(X), s.array_grad(X)]
     assert s.fetch_all(sources, [view]) == [4, 6, 8, None]
+
+
+def test_a_rebased_path_is_the_one_that_its_steps_would_make():
+    def paths(root, other):
+        item = s.dict_item(s.instance_dict(s.list_item(root, 1)), "key")
+        cell = s.cell_contents(root)
+        return [item, cell, s.unguarded(cell), s.computed(max, item, other), s.type_of(other)]
+
+    old, other, new = s.local("old", 0), s.local("other", 1), s.attribute(s.constant(s), "new")
+    moved = {old: new}
+    s.rebase(s.walk(paths(old, other)), moved)
+    rebased = [moved[source] for source in paths(old, other)]
+    assert rebased == paths(new, other)
+    assert rebased[1].root_kind is new.root_kind and rebased[2].guarding is s.Guarding.SKIPPED

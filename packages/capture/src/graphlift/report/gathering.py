@@ -43,11 +43,7 @@ _ABOUT_VALUES = (guards.Equals, guards.Holds, guards.Length, guards.Keys, guards
 
 
 def findings_of(cache: Cache) -> parts.Findings:
-    # A module may have been edited and loaded again. A runner's entry can go at any moment, which
-    # a check of the whole cache doesn't survive.
-    for file in list(linecache.cache):
-        if not file.startswith("<"):
-            linecache.checkcache(file)
+    linecache.checkcache()  # A module may have been edited and loaded again.
     history = cache.history
     entries = [cache.root, *list(cache.entries.values())]
     cached = [segment for entry in entries for segment in segments_of(entry)]

@@ -22,6 +22,7 @@ from graphlift_sources import Source
 GRAPH = "graph"  # the global of a runner that holds its graph
 GRAPH_LINE = 2  # the line of a runner that calls its graph
 _serial = itertools.count(1)
+_spare_files: list[str] = []
 
 
 class Runner(NamedTuple):
@@ -111,8 +112,17 @@ def run_again(error: BaseException, graph: Callable[..., Any]) -> Any:
 
 
 def _load(text: str, globals: dict[str, Any]) -> Callable[..., Any]:
-    file = f"<graphlift runner {next(_serial)}>"
+    try:
+        file = _spare_files.pop()
+    except IndexError:
+        file = f"<graphlift runner {next(_serial)}>"
     function = FunctionType(compile(text, file, "exec").co_consts[0], globals)
     linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file
-    weakref.finalize(function, linecache.cache.pop, file, None).atexit = False
+    weakref.finalize(function, _retire, file).atexit = False
     return function
+
+
+def _retire(file: str) -> None:
+    """It may run in the middle of `linecache.checkcache()`, which fails if an entry goes."""
+    linecache.cache[file] = 0, None, [], file
+    _spare_files.append(file)
