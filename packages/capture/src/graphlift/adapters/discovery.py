@@ -44,8 +44,8 @@ def activate() -> None:
     if len(sys.modules) == _module_count:
         return
     modules, complete = sys.modules.copy(), True
-    for name, module in modules.items():
-        if name in _seen or not issubclass(type(module), ModuleType):
+    for name in [one for one in modules if one.count(".") < 2 or one in _BUILT_IN]:
+        if name in _seen or not issubclass(type(module := modules[name]), ModuleType):
             continue
         if "." in name and name not in _BUILT_IN and not _is_all_of_its_library(name, module):
             continue
@@ -74,7 +74,7 @@ def _is_all_of_its_library(name: str, module: ModuleType) -> bool:
         return False
     top = name.rpartition(".")[0]
     package = sys.modules.get(top)
-    if "." in top or type(package) is not ModuleType or vars(package).get("__file__"):
+    if type(package) is not ModuleType or vars(package).get("__file__"):
         return False
     return top not in entry_points("graphlift.adapters") and all(a.name != top for a in ADAPTERS)
 
