@@ -12,20 +12,21 @@ from graphlift.arrays.adapter import Adapter, adapter_of
 from graphlift.arrays.marks import Mark
 from graphlift.ir import ArraySpec, Facts, Node, ScalarSpec
 from graphlift.reasons import Break, FinishFrame, Reason
-from graphlift.recorder.interception import Bypasses, interception
+from graphlift.recorder.interception import Bypasses, Interception, interception
 from graphlift.trace.members import name_of
 from graphlift.trace.shadows import HeapShadow, shared
-from graphlift.trace.trace import Trace
+from graphlift.trace.trace import CallState, Trace
 from graphlift.trace.values import NUMBERS, Constant, Sourced, Value
 from graphlift_sources import Source
 
 
-def guard_ambient(trace: Trace, adapter: Adapter) -> None:
+def guard_ambient(trace: Trace, adapter: Adapter) -> Interception:
     """`guard_state`, before a call into the library. It breaks if a mode would see that call."""
     if adapter not in trace.adapters:
         guard_state(trace, adapter)
     if (overrides := interception(trace, adapter)).has_modes:
         overrides.refuse(trace, None)
+    return overrides
 
 
 def guard_state(trace: Trace, adapter: Adapter) -> None:
@@ -42,7 +43,9 @@ def guard_state(trace: Trace, adapter: Adapter) -> None:
 class _Input(HeapShadow):
     __slots__ = ("node",)
 
-    node: Node
+    def __init__(self, owner: Sourced) -> None:
+        super().__init__(owner)
+        self.node: Any = None
 
 
 def input_node(trace: Trace, value: Value, adapter: Adapter | None) -> Node:
@@ -65,6 +68,20 @@ def input_node(trace: Trace, value: Value, adapter: Adapter | None) -> Node:
     return value.node
 
 
+def has_marks(trace: Trace, adapter: Adapter, array: Any) -> bool:
+    return bool(trace.policy.marks(array) or adapter.marked_dims(array))
+
+
+def guarded_input(trace: Trace, array: Sourced, spec: Any) -> Node:
+    """`input_node`, for an array all of whose metadata is guarded already."""
+    if array.node is None:
+        shadow = shared(trace, array, "array", _Input)
+        if shadow.node is None:
+            shadow.node = _placeholder(trace, array, spec)
+        array.node, array.cls = shadow.node, type(array.real)
+    return array.node
+
+
 def _spec(trace: Trace, array: Sourced, adapter: Adapter) -> ArraySpec:
     spec = adapter.spec(array.real)
     if spec is None:
@@ -84,7 +101,8 @@ def _placeholder(trace: Trace, value: Sourced, spec: ArraySpec | ScalarSpec) -> 
 
 
 def _admit(trace: Trace, array: Sourced, adapter: Adapter) -> _Input:
-    guard_state(trace, adapter)
+    if adapter not in trace.adapters:
+        guard_state(trace, adapter)
     spec, source, policy = _spec(trace, array, adapter), array.source, trace.policy
     unseen = interception(trace, adapter).guards(trace, array)
     if trace.impure:
@@ -129,8 +147,11 @@ def guard_hidden_state(trace: Trace, adapter: Adapter, name: str, found: Any) ->
             revealed.add(key)
 
 
-class _Changed(list[Sourced]):
+class _Changed(list[Sourced], CallState):
     """The inputs whose metadata a write has changed."""
+
+    def agrees(self, trace: Trace) -> bool:
+        return not trace.state(_Changed)
 
 
 def guard_unshared(trace: Trace, adapter: Adapter, written: Any) -> None:

@@ -25,8 +25,9 @@ from graphlift.interruptions import failures
 from graphlift.ir import ArraySpec, Graph, Node
 from graphlift.recorder.interception import Bypasses
 from graphlift.runtime.background import Owner, defer
-from graphlift.runtime.compilation import Compilation, find_twin
+from graphlift.runtime.compilation import Compilation, eager_runner, find_twin
 from graphlift.runtime.exits import Next, live_part
+from graphlift.runtime.gc_threshold import allow_collection
 from graphlift.runtime.options import Options, Shared
 from graphlift.runtime.runner import generate
 from graphlift.runtime.segments import Evictor, Segment, index, lowered, retire
@@ -75,7 +76,7 @@ def publish(
                 compilation, pending = None, compilation
             elif compilation is not None and compilation.is_reusable():
                 reusable[id(compilation)] = compilation
-        compiled = graph.to_callable() if compilation is None else compilation.function
+        compiled = eager_runner(graph) if compilation is None else compilation.function
         compiled = compiled if pending is None else meanwhile(compiled)
         capture.lap("backend")
         capture.history.graphs += twin is None
@@ -108,9 +109,7 @@ def _takes(backend: Backend, graph: Graph) -> bool:
 
 
 def _complete_guards(trace: Trace) -> None:
-    for value in trace.values.values():
-        if not value.checked:
-            trace.require(guards.Present(value.source))
+    trace.guard_presence()
     guard_distinct(trace)
     trace.frame, trace.marked = None, {}  # type: ignore[assignment]
 
@@ -158,8 +157,8 @@ def _note_roles(
     for node in inputs:
         value = trace.inputs[node]
         if (adapter := adapter_of(type(value.real))) is not None:
-            keys = [key for owner in value.source.inputs[:1] for key in owner.constants]
-            is_member = any(type(key) is str and key in adapter.member_tables for key in keys)
+            keys = value.source.inputs[0].constants if value.source.inputs else ()
+            is_member = bool(keys) and type(keys[0]) is str and keys[0] in adapter.member_tables
             node.facts.is_weight = is_member or adapter.is_parameter(value.real)
             node.facts.is_lazy = adapter.is_lazy(value.real)
     if following.arrival is not None:
@@ -194,6 +193,8 @@ def _compile(
     try:
         compilation = Compilation(trace.graph, options, *how)
         if not compilation.is_for_background:
+            if isinstance(options.backend, Compiler):  # It may take minutes, and make much garbage.
+                allow_collection()
             notice = announced(lambda: f"{doing} for {capture.title()}")
             with starting_compilers(), notice, building(None) as log:
                 compilation.compile()

@@ -6,7 +6,7 @@ import copy
 import sys
 from collections.abc import Callable, Hashable, Sized
 from types import FunctionType
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import graphlift_guards as guards
 import graphlift_sources as sources
@@ -24,6 +24,7 @@ from graphlift_sources import Source
 
 Items = TypeVar("Items", bound=Sized)
 State = TypeVar("State")
+PathOf = Callable[["Trace", Any], str]
 _IMMUTABLE_TYPE = 1 << 8
 _flags = type.__dict__["__flags__"].__get__
 
@@ -31,6 +32,25 @@ _flags = type.__dict__["__flags__"].__get__
 def is_frozen(cls: type) -> bool:
     """Whether the class's members can never change."""
     return bool(_flags(cls) & _IMMUTABLE_TYPE)
+
+
+class CallState:
+    """A kind of `Trace.state` that a summarised call may use. Any other rules the summary out."""
+
+    __slots__ = ()
+
+    def agrees(self, trace: Trace) -> bool:
+        """Whether the call that left this state would act alike in that trace, and add nothing."""
+        return True
+
+
+class _States(dict[type, Any]):
+    def __missing__(self, cls: type) -> Any:
+        return self.setdefault(cls, cls())
+
+
+class _StateOf(Protocol):
+    def __call__(self, cls: type[State], /) -> State: ...
 
 
 class Trace:
@@ -41,6 +61,8 @@ class Trace:
         self.walked = 0
         self.alert: Reason | None = None  # set from outside the loop, to end the segment early
         self.alert_after_node: Reason | None = None  # likewise, once one more is recorded
+        self.is_watched = False  # whether a report wants the frames that each guard is made in
+        self.is_self_contained = True  # whether it would go alike under any callers' frames
         # What it assumes
         self.guards = guards.GuardSet()
         self.values: dict[Source, Sourced] = {}
@@ -72,15 +94,20 @@ class Trace:
         self.class_writes: dict[str, dict[int, Value | None]] = {}
         self.held: list[Any] = []  # values that an effect needs, whatever the program drops
         self.updated: Value = UNBOUND  # the result of the latest update: see `threads.py`
-        self._states: dict[type, Any] = {}
+        # What one module remembers during this trace: an instance of its class, made on demand.
+        self.states = _States()
+        self.state: _StateOf = self.states.__getitem__
         self.outer_exception = self.ambient(sys.exception)
 
-    def state(self, cls: type[State]) -> State:
-        """What one module remembers during this trace: an instance of its class, made on demand."""
-        found: State | None = self._states.get(cls)
-        if found is None:
-            found = self._states[cls] = cls()
-        return found
+    def scope_of(self, module: Sourced, path_of: PathOf) -> str:
+        """The `scope` of a frame that runs a library's module."""
+        return path_of(self, module.real)
+
+    def guard_presence(self) -> None:
+        """At the end: a value that nothing else guards must at least be there."""
+        for value in self.values.values():
+            if not value.checked:
+                self.require(guards.Present(value.source))
 
     def require(self, guard: Any) -> None:
         frame = self.frame
@@ -91,7 +118,7 @@ class Trace:
     def walk(self, items: Items) -> Items:
         """For a recursion into containers. With shared parts, a small one has very many paths."""
         self.walked += len(items)
-        if self.walked > limits.WALKED_ITEMS:
+        if self.walked > limits.WALKED_ITEMS + limits.WALKED_PER_NODE * self.time:
             raise Break(Reason.LIMIT, "too many items in nested containers")
         return items
 
@@ -119,8 +146,8 @@ class Trace:
             size = self.graph.shape_env.hint(symbol)
             self.refuse(
                 f"{self.marked[symbol]} is marked as dynamic, but this fixes it to {size}",
-                f"Only the range min={size}, max={size} would work: mark it so, or change this "
-                "line so that it takes any size.",
+                f"Only the range min={size}, max={size} would work. Mark it so, unless this line "
+                "can be made to take any size.",
             )
 
     def sourced(self, source: Source, real: Any) -> Sourced:
