@@ -1,5 +1,6 @@
 """Random sequences of operations on containers that are new, passed in or aliased."""
 
+import bisect
 import collections
 import operator
 
@@ -80,3 +81,11 @@ def test_operations_agree_with_plain_python(program, worlds):
     steps = [*range(len(worlds))] * 2
     calls = [*steps, steps[-1]]
     like_plain(namespace["program"], arguments, calls, may_raise=True, plain_calls=ANY)
+
+
+def test_a_bound_that_is_too_large_for_bisect_is_an_overflow():
+    def search(high):
+        return bisect.bisect([1, 2, 3], 2, 0, high)
+
+    calls = [(high,) for high in (3, 2, 1, 10**400, 3, 10**400)]
+    like_plain(search, calls, may_raise=True, plain_calls=ANY)
