@@ -57,15 +57,13 @@ OTHER_LIBRARIES = [
     "array-api-strict==2.6.1",
     "expecttest",
     "jax==0.10.2",
+    "mlx[cpu]==0.32.5",
     NUMBA,
-    "onnx==1.24.0",
-    "onnxruntime==1.32.0",
-    "onnxscript==0.7.2",
     "optax==0.2.9",
-    "safetensors==0.8.0",
     "scikit-learn==1.9.1",
     "scipy==1.17.1",
 ]
+ONNX = ["onnx==1.24.0", "onnxruntime==1.32.0", "onnxscript==0.7.2"]
 ECOSYSTEM = [
     "accelerate==1.16.0",
     "diffusers==0.44.0",
@@ -279,6 +277,7 @@ def sanitize(session: nox.Session) -> None:
         "program",
         "program_blocks",
         "program_caches",
+        "program_footprints",
         "resume",
         "sites",
     )
@@ -339,6 +338,25 @@ def integrations(session: nox.Session) -> None:
     install(session, PACKAGES, "numpy", *TORCH, *ECOSYSTEM)
     for name in ECOSYSTEM_EXAMPLES:
         session.run("python", ROOT / "examples" / f"{name}.py")
+
+
+@nox.session(python=TORCH_PYTHON, default=False)
+def deployment(session: nox.Session) -> None:
+    """Run the ONNX Runtime back end, and save, load and convert a model. It downloads MiniLM."""
+    example = ROOT / "examples" / "onnx_runtime"
+    install(session, PACKAGES, *TEST_TOOLS, "numpy", *TORCH, *ONNX)
+    session.install("--no-deps", "--force-reinstall", example)
+    session.run("pytest", "-q", example / "tests")
+    session.run("python", example / "embed.py")
+    session.run("python", ROOT / "examples" / "deploy.py")
+
+
+@nox.session(python=TORCH_PYTHON, default=False)
+def conformance(session: nox.Session) -> None:
+    """Run `check_backend` and `check_adapter` on all of our own, Inductor included."""
+    install(session, PACKAGES, *TEST_TOOLS, "numpy", *TORCH, *OTHER_LIBRARIES)
+    session.env["GRAPHLIFT_STRESS"] = "full"
+    pytest(session, ROOT / "tests" / "test_conformance.py", ROOT / "tests" / "test_lowering_kit.py")
 
 
 @nox.session(python=TORCH_PYTHON, default=False)
@@ -405,6 +423,14 @@ def fuzz_loops(session: nox.Session) -> None:
     install(session, PACKAGES, *TEST_TOOLS, "numpy", NUMBA)
     for script in ("loops", "loop_operations"):
         session.run("python", f"tests/fuzz/{script}.py", *session.posargs)
+
+
+@nox.session(python=TORCH_PYTHON, default=False)
+def fuzz_layers(session: nox.Session) -> None:
+    """Compare models of almost equal layers with plain Python: -- [COUNT [SEED]]"""
+    install(session, PACKAGES, *TEST_TOOLS, "numpy", *TORCH)
+    for library in ("numpy", "torch"):
+        session.run("python", "tests/fuzz/layers.py", library, *session.posargs)
 
 
 @nox.session(python=TORCH_PYTHON, default=False)

@@ -58,7 +58,7 @@ PLACES = {
     "effects": ("graphlift.deopt.materialise", "_value"),
     "lowering": ("graphlift_guards", "GuardSet.lower"),
     "runner": ("graphlift.runtime.publishing", "generate"),
-    "graph": ("graphlift.ir.graph", "emit"),
+    "graph": ("graphlift.runtime.compilation", "emit"),
 }
 STAGES = [*PLACES, "rule", "back end"]
 
