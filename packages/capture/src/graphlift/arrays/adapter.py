@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import copy
 import functools
 import operator
@@ -122,6 +123,10 @@ class Adapter(abc.ABC):
     def saved_state(self, args: Sequence[Any]) -> Callable[[], object] | None:
         """A function that puts back the random state that a stateful operation would use."""
         return None
+
+    def warning_always(self) -> contextlib.AbstractContextManager[object]:
+        """A block in which a warning that the library gives only once is given, but not used up."""
+        return contextlib.nullcontext()
 
     def is_parameter(self, array: Any) -> bool:
         """Whether it is a model's weight, whose sizes `dynamic=True` leaves fixed."""

@@ -33,6 +33,7 @@ def check(trace: Trace, condition: Value) -> Value | None:
         return None
     record_plain(trace, adapter, markers.check, [condition])
     node = condition.ref
+    trace.is_self_contained &= adapter is not None  # A caller may rely on a number's truth.
     if type(node) is Node and not trace.speculating:
         facts = trace.state(_Asserted).facts
         facts.add(node)

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import builtins
 import contextlib
-import re
+import sys
+import traceback
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -30,8 +31,6 @@ from graphlift.trace.frames import Frame
 from graphlift.trace.trace import is_frozen
 from graphlift.trace.values import NONE, Value, new_tuple, refs
 from graphlift_native import call_under
-
-_QUIET_MODULE = re.compile(re.escape(__name__) + "$")
 
 
 class Traced(NamedTuple):
@@ -102,16 +101,28 @@ def _invoke(function: Any, args: Any) -> Any:
 QUIET_FRAMES = [(_invoke.__code__, {"__name__": __name__, "__builtins__": builtins}, 0, None, None)]
 
 
+class Quiet:
+    """A filter's pattern for the module. A warning may name any frame, so it looks at the stack."""
+
+    has_matched = False
+
+    def match(self, module: str) -> bool:
+        frames = traceback.walk_stack(sys._getframe())
+        matches = any(frame.f_code is _invoke.__code__ for frame, _ in frames)
+        self.has_matched |= matches
+        return matches
+
+
 @contextlib.contextmanager
-def quiet_warnings(action: str) -> Iterator[None]:
-    """A filter for what runs under `QUIET_FRAMES`.
+def quiet_warnings() -> Iterator[Quiet]:
+    """Ignore those of what runs under `QUIET_FRAMES`.
 
     `catch_warnings` would make warnings that were already shown once appear again.
     """
     filters: Any = getattr(warnings, "_get_filters", lambda: warnings.filters)()
-    filters.insert(0, entry := (action, None, Warning, _QUIET_MODULE, 0))
+    filters.insert(0, entry := ("ignore", None, Warning, quiet := Quiet(), 0))
     try:
-        yield
+        yield quiet
     finally:
         filters.remove(entry)
 
@@ -149,7 +160,7 @@ def speculate(trace: Machine, function: Value, args: Sequence[Value]) -> Traced:
     base.scope = trace.frame.scope
     trace.frame, trace.pending, trace.speculating = base, None, speculation
     try:
-        with quiet_warnings("ignore"):
+        with quiet_warnings():
             ending = interpret(trace, lambda: None)
     finally:
         trace.frame, trace.pending, trace.data_sizes = saved

@@ -38,7 +38,7 @@ def _container(cls: type, describe: Callable[[Any], str], within_itself: str | N
     def apply(trace: Trace, value: Value) -> Result | None:
         if value.cls is cls and is_concrete(trace, value):
             return pure(trace, repr, [value])
-        depth, frame = 0, trace.frame
+        depth, frame, trace.is_self_contained = 0, trace.frame, False
         while frame.parent is not None:
             if frame.real is describe.__code__:
                 if within_itself and same(trace, frame.slots[0], value):

@@ -38,13 +38,14 @@ class Arguments:
     only in their sources and in their arrays' elements.
     """
 
-    __slots__ = ("_places", "key", "values")
+    __slots__ = ("_ints", "_places", "key", "values")
 
     def __init__(self, frame: Frame) -> None:
         self.values: list[Value] = []
         self._places: dict[Value, int] = {}
+        self._ints: dict[int, int] = {}  # by id, since equal ones may or may not be one object
         self.key: Hashable = tuple(map(self._key, frame.slots))
-        del self._places
+        del self._places, self._ints
 
     def outline(self) -> Hashable:
         """A coarser key. The first layer's input is often like the others' in this alone."""
@@ -54,8 +55,10 @@ class Arguments:
 
     def _key(self, value: Value) -> Hashable:
         kind = type(value)
+        if is_keyed_by_value(value):
+            return int, value.real, self._ints.setdefault(id(value.real), len(self._ints))
         if kind is Constant:  # A summary keeps these alive.
-            return (int, value.real) if value.cls is int else (id(value.real),)
+            return (id(value.real),)
         if (place := self._places.get(value)) is not None:
             return place
         self._places[value] = len(self.values)
@@ -71,6 +74,11 @@ class Arguments:
             names, parts = contents(value)
             return Virtual, value.cls, names, *map(self._key, parts)
         raise Unfit
+
+
+def is_keyed_by_value(value: Value) -> bool:
+    """Whether it is an int, such as a size, that is likely to be another object in each call."""
+    return type(value) is Constant and value.cls is int and not -5 <= value.real <= 256
 
 
 def _is_plain_array(array: Output) -> bool:

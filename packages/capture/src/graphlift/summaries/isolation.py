@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +15,8 @@ from graphlift.interp.loop import End, interpret
 from graphlift.interp.machine import Machine
 from graphlift.interruptions import failures
 from graphlift.reasons import Reason
-from graphlift.regions.speculation import QUIET_FRAMES, Speculation, quiet_warnings, refusal
+from graphlift.recorder.interception import Bypasses
+from graphlift.regions.speculation import QUIET_FRAMES, Quiet, Speculation, quiet_warnings, refusal
 from graphlift.summaries.arguments import Unfit
 from graphlift.trace.frames import Frame
 from graphlift.trace.restored import is_as_on_entry
@@ -27,18 +29,27 @@ from graphlift_sources import Source
 class _Repeatable(Speculation):
     """An operation that raises or warns is left for the caller's trace, where that shows once."""
 
+    quiet: Quiet
+    library: Adapter | None = None  # of the latest operation
+
     def allow(
         self, adapter: Adapter, operation: Operation, arrays: Sequence[Value], args: Sequence[Any]
     ) -> None:
         if operation.opaque:
             raise refusal("it calls an operator whose code is unknown")
         super().allow(adapter, operation, arrays, args)
+        self.library = adapter
 
     def run(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        warns = self.library.warning_always() if self.library else contextlib.nullcontext()
         try:
-            return call_under(QUIET_FRAMES, function, args, kwargs or None)
+            with warns:
+                result = call_under(QUIET_FRAMES, function, args, kwargs or None)
+            if not self.quiet.has_matched:
+                return result
         except failures():
-            raise refusal("an operation in it raises or warns") from None
+            pass  # As the refusal's context, it would keep every caller's frame in a cycle.
+        raise refusal("an operation in it raises or warns")
 
 
 class Isolated(Machine):
@@ -57,7 +68,7 @@ class Isolated(Machine):
         """Run the frame to its return. It has no caller here."""
         self.frame, frame.scope = frame, "-1"
         del frame
-        with quiet_warnings("error"):
+        with quiet_warnings() as self.speculating.quiet:
             ending = interpret(self, lambda: None)
         if ending.end is not End.RETURN or ending.value is None:
             raise Unfit
@@ -75,6 +86,7 @@ class Isolated(Machine):
 
     def take_back(self) -> None:
         """Leave the libraries as they were before the call."""
+        self.state(Bypasses).leave()
         for undo in reversed([*self.speculating.restore, *self.undo]):
             undo()
 

@@ -45,11 +45,14 @@ class Replay:
             return False
         if not summary.adapters <= trace.adapters:
             return False
-        if trace.journals:
-            for read in summary.reads:
-                shadow = trace.shadows.get((id(fetched[read.source]), read.family))
-                if shadow is not None and not is_as_on_entry(trace, shadow):
-                    return False
+        if trace.undo and any(source not in trace.values for source, _ in summary.readings):
+            return False  # The graph has changed a library's state, so it is too late to read it.
+        for read in summary.reads if trace.journals or summary.writes else ():
+            shadow = trace.shadows.get((id(fetched[read.source]), read.family))
+            if shadow is not None and not is_as_on_entry(trace, shadow):
+                return False
+            if read.written and getattr(shadow, "iterators", ()):
+                return False
         for _, source, adapter in summary.inputs:
             if adapter is not None and has_marks(trace, adapter, fetched[source]):
                 return False

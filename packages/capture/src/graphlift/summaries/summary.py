@@ -10,7 +10,7 @@ import graphlift_sources as sources
 from graphlift.arrays.adapter import Adapter
 from graphlift.ir import Node, nodes_in
 from graphlift.recorder.operands import STATIC, Needs, array_adapter
-from graphlift.summaries.arguments import Unfit, argument, contents
+from graphlift.summaries.arguments import Unfit, argument, contents, is_keyed_by_value
 from graphlift.summaries.isolation import Isolated
 from graphlift.trace.frames import Frame
 from graphlift.trace.recipes import Ref
@@ -110,6 +110,8 @@ class Summary:
 
     def _returned(self, value: Value, reals: dict[Node, Any], seen: set[Value]) -> Returned:
         if type(value) is Constant:
+            if is_keyed_by_value(value) and any(one is value.real for one in self.constants):
+                raise Unfit
             return value
         if value in self._borrowed:
             return self._borrowed[value]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import inspect
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from types import BuiltinFunctionType, CodeType, MethodDescriptorType, ModuleType
 from typing import Any
 
@@ -303,6 +304,16 @@ class Torch(Adapter):
         generators += [part for part in args if type(part) is torch.Generator]
         states = [(generator, generator.get_state()) for generator in generators]
         return lambda: [generator.set_state(state) for generator, state in states]
+
+    @contextlib.contextmanager
+    def warning_always(self) -> Iterator[None]:
+        was_on = torch.is_warn_always_enabled()
+        try:
+            torch.set_warn_always(True)
+            yield
+        finally:
+            if not was_on:  # Otherwise another thread's block may have set it, and reset it since.
+                torch.set_warn_always(False)
 
     def symbolic_shape(self, node: Node, shapes: dict[Node, Any], env: Any) -> Any:
         inference = importlib.import_module("graphlift.adapters.torch.shapes")
