@@ -380,9 +380,14 @@ inline bool dict_is_split(PyObject *dict) {
     return reinterpret_cast<PyDictObject *>(dict)->ma_values != nullptr;
 }
 
-// Looking up a str in such a dict runs no code.
+// Looking up a str in such a dict runs no code. The table's kind follows a count and two sizes, and
+// is 0 for any keys. The header that says so is only included on 3.11.
 inline bool dict_has_only_strings(PyObject *dict) {
-    return reinterpret_cast<PyDictObject *>(dict)->ma_keys->dk_kind != DICT_KEYS_GENERAL;
+    constexpr size_t kind_at = sizeof(Py_ssize_t) + 2;
+#if !SINCE_PYTHON(12)
+    static_assert(offsetof(PyDictKeysObject, dk_kind) == kind_at && DICT_KEYS_GENERAL == 0);
+#endif
+    return reinterpret_cast<uint8_t *>(reinterpret_cast<PyDictObject *>(dict)->ma_keys)[kind_at];
 }
 
 // Where an object keeps its `__dict__`, or null if it has none there yet.

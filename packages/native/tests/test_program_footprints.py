@@ -195,3 +195,10 @@ def test_a_check_may_free_what_the_footprint_gave_and_run_the_program_again():
     for _ in range(WARM):
         assert program(world.root, {})[1] == [1]
     assert depth == [1]
+
+
+def test_a_dict_whose_keys_may_run_code_is_left_out():
+    world = World()
+    world.root[object()] = 1
+    program = world.program()
+    assert world.agree(program, WARM) and 0 < program._footprint < 10
