@@ -20,6 +20,7 @@ from graphlift.trace.deopt_point import DeoptPoint
 from graphlift.trace.frames import Frame, Snapshot, outwards
 from graphlift.trace.recipes import Action, Journal, Ref
 from graphlift.trace.restored import is_as_on_entry
+from graphlift.trace.sequences import Iterated
 from graphlift.trace.shadows import shared
 from graphlift.trace.values import NONE, Constant, Output, Sourced, Value
 from graphlift_native import call_under
@@ -51,7 +52,7 @@ class Replay:
             shadow = trace.shadows.get((id(fetched[read.source]), read.family))
             if shadow is not None and not is_as_on_entry(trace, shadow):
                 return False
-            if read.written and getattr(shadow, "iterators", ()):
+            if read.written and isinstance(shadow, Iterated) and shadow.iterators:
                 return False
         for _, source, adapter in summary.inputs:
             if adapter is not None and has_marks(trace, adapter, fetched[source]):
