@@ -86,6 +86,10 @@ def replaced(layer, name, make):
     setattr(layer, name, make())
 
 
+def grow(weight):
+    (weight.add if type(weight) is set else weight.append)(1)
+
+
 def specialised_store(layer):
     for _ in range(WARM):
         layer.weight = [5]
@@ -97,7 +101,7 @@ CHANGES = {
     "a weight at the old address": (True, lambda _, layer: replaced(layer, "weight", lambda: [7])),
     "a set at the old address": (True, lambda _, layer: replaced(layer, "weight", lambda: {7})),
     "a specialised store": (True, lambda _, layer: specialised_store(layer)),
-    "a longer weight": (False, lambda _, layer: layer.weight.append(1)),
+    "a longer weight": (False, lambda _, layer: grow(layer.weight)),
     "a float at the old address": (
         False,
         lambda _, one: replaced(one, "scale", lambda: float("2")),
