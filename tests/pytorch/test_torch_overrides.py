@@ -357,3 +357,24 @@ def test_a_custom_operator_s_kernel_still_reaches_overrides():
 def test_export_refuses_a_graph_that_a_subclass_would_override_again():
     with pytest.raises(graphlift.GraphCaptureError, match="override"):
         graphlift.export(lambda x: torch.sin(x), matrix(Degrees)(0))
+
+
+@pytest.mark.parametrize(
+    ("home", "name"), [(torch, "sin"), (torch._C._nn, "gelu"), (torch._C._special, "special_erf")]
+)
+def test_a_mode_gets_the_function_that_is_in_the_module_now(home, name, monkeypatch):
+    original = getattr(home, name)
+
+    def program(x):
+        with Noting():
+            return original(x)
+
+    def wrapper(x):
+        with torch._C.DisableTorchFunction():
+            return original(x) + 1
+
+    def arguments(call):
+        monkeypatch.setattr(home, name, wrapper if call in (2, 3) else original)
+        return (torch.ones(2),)
+
+    like_plain(program, arguments, calls=6, plain_calls=ANY)

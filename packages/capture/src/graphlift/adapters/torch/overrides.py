@@ -188,7 +188,7 @@ class _Overrides(Interception):
         return _unseen(read)
 
 
-_USES_OVERRIDES: set[int] = set()  # the custom operators, by id, whose kernels use a subclass
+_USES_OVERRIDES: dict[int, Any] = {}  # the custom operators whose kernels use a subclass, by id
 
 
 def _run_custom_operator(trace: Machine, function: Any, call: Callable[[], Any]) -> Any:
@@ -202,7 +202,7 @@ def _run_custom_operator(trace: Machine, function: Any, call: Callable[[], Any])
     with private.AllOverrides() if is_bypassed else contextlib.nullcontext():
         result = witness.run(call)
     if witness.has_met_override:
-        _USES_OVERRIDES.add(id(function))  # So this segment, if it has the bypass, never hits.
+        _USES_OVERRIDES[id(function)] = function  # So this segment, if bypassed, never hits.
         trace.end_with(Break(Reason.UNKNOWN_ARRAY, "the operator's kernel uses an override"))
     return result
 
@@ -302,6 +302,9 @@ def _function_value(trace: Trace, called: Any, seen: Any) -> Value | None:
         name = getattr(seen, "__name__", "")
         is_own = TORCH.is_own(torch.Tensor, name, seen) or id(seen) in _SEEN
         return Constant(seen) if is_own and has_member(trace, torch.Tensor, name, seen) else None
+    if seen is called and getattr(called, "__module__", None) in private.NAMESPACES:
+        found = attributes_of(trace, trace.embed(called.__self__)).get(trace, called.__name__)
+        return found if found and trace.guard_identity(found) is seen else None
     return trace.embed(seen) if seen is called else None
 
 
