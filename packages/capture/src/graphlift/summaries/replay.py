@@ -50,7 +50,7 @@ class Replay:
             return False  # The graph has changed a library's state, so it is too late to read it.
         for read in summary.reads if trace.journals or summary.writes else ():
             shadow = trace.shadows.get((id(fetched[read.source]), read.family))
-            if shadow is not None and not is_as_on_entry(trace, shadow):
+            if shadow is not None and shadow.written and not is_as_on_entry(trace, shadow):
                 return False
             if read.written and isinstance(shadow, Iterated) and shadow.iterators:
                 return False
@@ -106,11 +106,13 @@ class Replay:
         summary.readings = []  # What is the same in every call needs adding only once.
         summary.guards = [one for one in summary.guards if one[1] is not None]
         # A later write can't change what it has read, so only an earlier one needs its shadows.
-        for read in summary.reads if trace.journals or summary.writes else ():
-            shadow = shared(trace, self._sourced(read.source), read.family, read.shadow)
-            shadow.written |= read.written
-            if read.had_items is not None:
-                shadow.had_items = read.had_items
+        if trace.journals or summary.writes:
+            for read in summary.unshadowed:
+                shadow = shared(trace, self._sourced(read.source), read.family, read.shadow)
+                shadow.written |= read.written
+                if read.had_items is not None:
+                    shadow.had_items = read.had_items
+            summary.unshadowed = [read for read in summary.unshadowed if read.source in moved]
 
     def _effects(self) -> tuple[list[Action], list[tuple[Source, Journal]]]:
         """Those that the call takes back before it returns."""

@@ -94,7 +94,7 @@ class Summary:
         self.inputs = [(node, one.source, array_adapter(one)) for node, one in trace.inputs.items()]
         self.actions = [one for one in trace.actions if one.until != one.time]
         self.journals = trace.journals  # Like those, they matter only if the call raises.
-        self.reads = list(_reads(trace))
+        self.reads = self.unshadowed = list(_reads(trace))
         self.writes = any(read.written for read in self.reads)
         reals: dict[Node, Any] = {}
         self._returned_sources: list[Source] = []
