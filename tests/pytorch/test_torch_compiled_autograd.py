@@ -92,6 +92,27 @@ def test_an_intermediate_has_its_own_edge(backend):
     check(backend, saliency, leaf)
 
 
+@pytest.mark.parametrize("training", [False, True])
+def test_a_result_that_retains_its_gradient_can_be_written(backend, training):
+    def make():
+        norm = nn.BatchNorm1d(3).train(training)  # Compiled code returns its statistics first.
+
+        def forward(x):
+            hidden = norm(x * 2)
+            return hidden > 1, hidden.sin() + 1
+
+        return forward
+
+    def write(function, x):
+        _, result = function(x)
+        number = result.output_nr
+        result.retain_grad()
+        result.mul_(3).square().sum().backward()
+        return number, result._base, result.grad, x.grad
+
+    check(backend, Fresh(make), lambda call: (torch.randn(4, 3, requires_grad=True),), drive=write)
+
+
 def test_a_value_that_is_only_logged_puts_no_nan_in_the_gradient(backend):
     def train(x):
         loss, size, unused = (x * x).sum(), (x * x).sqrt().mean(), (x * x).sqrt()  # noqa: F841

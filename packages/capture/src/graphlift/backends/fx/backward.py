@@ -35,7 +35,7 @@ class Differentiable:
     """
 
     def __init__(self, piece: Piece, gradients: Gradients) -> None:
-        self._first, self._copied, self._optional, roles, device = gradients
+        self._first, self._escaping, self._copied, self._optional, roles, device = gradients
         self._piece, self._rerun = piece.function, roles and Rerun(piece, roles, device)
 
     def __call__(self, *given: Any) -> Any:
@@ -63,7 +63,11 @@ class Differentiable:
             step.graphlift_backward = _Backward(step, results, forward)
         if self._optional:
             self._keep_saved(getattr(step, "_raw_saved_tensors", ()), inputs)
-        return results
+        later = {id(x): x for at in self._escaping if (x := results[at]).output_nr}
+        if not later:
+            return results
+        renumbered = {key: _OnlyResult.apply(x) for key, x in later.items()}
+        return [renumbered.get(id(x), x) for x in results]
 
     def _keep_saved(self, saved: Sequence[Any], inputs: list[Any]) -> None:
         tensors = [one.data for one in saved if one.data is not None]
@@ -71,6 +75,22 @@ class Differentiable:
             held = set(map(storage_of, tensors))
             spared = {at for at in self._optional if storage_of(inputs[at]) not in held}
             self._copied, self._optional = [at for at in self._copied if at not in spared], set()
+
+
+class _OnlyResult(torch.autograd.Function):
+    """The same memory and version, as the first result of a step, which most tensors are.
+
+    Torch crashes on a write to a later result of a step, if that retains its gradient.
+    """
+
+    @staticmethod
+    def forward(step: Any, result: Any) -> Any:
+        step.set_materialize_grads(False)
+        return result.detach()
+
+    @staticmethod
+    def backward(step: Any, gradient: Any) -> Any:
+        return gradient
 
 
 class _Interception:

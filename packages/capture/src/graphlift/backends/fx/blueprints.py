@@ -77,6 +77,7 @@ class Gradients(NamedTuple):
     """For a piece whose result at `first` has a gradient. `backward.py` explains the rest."""
 
     first: int
+    escaping: list[int]  # the results with a gradient that the program can reach
     copied: list[int]
     optional: set[int]
     roles: Roles | None  # None if it can't run again

@@ -13,9 +13,14 @@ off the autograd graph that the fake tensors have built.
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphlift.extend import Node
+
+
+class Colouring(NamedTuple):
+    colours: Mapping[Node, int]
+    visible: set[Node]  # the operations whose own result escapes
 
 
 def colours_of(steps: Mapping[Node, Any], escapes: Iterable[Any]) -> dict[Node, int]:

@@ -12,6 +12,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 
 from graphlift.backends.fx.blueprints import Blueprint, Call, Code, Gradients, Roles
 from graphlift.backends.fx.checks import is_check
+from graphlift.backends.fx.colours import Colouring
 from graphlift.backends.fx.conversion import Builder
 from graphlift.backends.fx.indexing import add_selecting, selections
 from graphlift.backends.fx.layouts import is_row_major, storage_of, tensors_in
@@ -24,7 +25,7 @@ from graphlift.extend import Liveness, Node
 
 
 def blueprint_of(
-    run: Run, placer: Placer, liveness: Liveness, colours: Mapping[Node, int], modules: Modules
+    run: Run, placer: Placer, liveness: Liveness, colouring: Colouring, modules: Modules
 ) -> Blueprint | None:
     members = list(run.members)
     results, kept = _results(run, liveness.live_after(members))
@@ -33,7 +34,7 @@ def blueprint_of(
         return None
     if not all(isinstance(run.results[node], FakeTensor) for node in results):
         return None
-    tracked = {node for node in members if colours.get(node, 0) > 0}
+    tracked = {node for node in members if colouring.colours.get(node, 0) > 0}
     detached = _untracked_inputs(run, tracked)
     results_tracked = [_is_tracked(run, node, tracked) for node in results]
     module, examples = _module(
@@ -43,7 +44,9 @@ def blueprint_of(
     gradients = None
     if any(results_tracked):
         first, sources = results_tracked.index(True), _sources(run, tracked, detached)
-        gradients = _gradients(run, placer, args, results, first, sources)
+        visible = tracked & colouring.visible
+        escaping = [at for at, node in enumerate(results) if _is_tracked(run, node, visible)]
+        gradients = _gradients(run, placer, args, results, first, escaping, sources)
     is_undone = any(results_tracked) and dropouts_in(members) is not None  # by its `Rerun`
     is_atomic = is_undone or not run.writes_outside
     return Blueprint(members, args, results, kept, is_atomic, call, gradients)
@@ -55,6 +58,7 @@ def _gradients(
     args: list[Node],
     results: list[Node],
     first: int,
+    escaping: list[int],
     sources: Mapping[Node, set[Node]],
 ) -> Gradients:
     # An input may also come earlier, for its sizes.
@@ -82,7 +86,8 @@ def _gradients(
         failing = [found for n, found in partly.items() if run.saves.get(n, set()) & restorable]
         gated = _gated(failing, {at: args[at] for at in read}, set(copied) - optional)
         roles = Roles(read, written, snapshots, kept, gated)
-    return Gradients(first, copied, optional, roles, run.results[results[first]].device.type)
+    device = run.results[results[first]].device.type
+    return Gradients(first, escaping, copied, optional, roles, device)
 
 
 def _sources(run: Run, tracked: set[Node], detached: set[Node]) -> dict[Node, set[Node]]:

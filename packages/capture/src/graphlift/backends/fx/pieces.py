@@ -8,7 +8,7 @@ from typing import Any
 from graphlift.backends.fx.ambient import following
 from graphlift.backends.fx.blueprints import Advice, Blueprint, Plan
 from graphlift.backends.fx.checks import is_check, is_partial_arithmetic
-from graphlift.backends.fx.colours import colours_of
+from graphlift.backends.fx.colours import Colouring, colours_of
 from graphlift.backends.fx.interception import InterceptingPlacer, Kept
 from graphlift.backends.fx.layouts import storage_of, tensors_in
 from graphlift.backends.fx.modules import blueprint_of
@@ -34,7 +34,8 @@ def plan_of(job: Job, advice: Advice, modules: Modules, must_leave: Veto) -> Pla
     if placer.spoils_backward:
         placer.left, runs = dict.fromkeys(job.graph.nodes, Left.SPOILT), []
     escapes = _escapes(job, placer, liveness)
-    colours, left = _colours(placer, escapes), _saving_their_results(runs, placer, escapes)
+    colouring, left = _colouring(placer, escapes), _saving_their_results(runs, placer, escapes)
+    colours = colouring.colours
     if left or any(len({colours.get(node, 0) for node in run.members} - {0}) > 1 for run in runs):
         placer, runs = _place(
             job, advice, barriers, colours, lambda n: left.get(n) or must_leave(n)
@@ -47,7 +48,7 @@ def plan_of(job: Job, advice: Advice, modules: Modules, must_leave: Veto) -> Pla
         for node in job.graph.nodes:
             advance(node)
             if node in by_last:
-                pieces.append(_piece(by_last[node], placer, liveness, colours, modules))
+                pieces.append(_piece(by_last[node], placer, liveness, colouring, modules))
             elif node in spans:
                 pieces.append(blueprint_of_span(spans[node], placer, must_leave, modules))
     placer.fakes.bring_back()
@@ -56,12 +57,12 @@ def plan_of(job: Job, advice: Advice, modules: Modules, must_leave: Veto) -> Pla
 
 
 def _piece(
-    run: Run, placer: Placer, liveness: Liveness, colours: Mapping[Node, int], modules: Modules
+    run: Run, placer: Placer, liveness: Liveness, colouring: Colouring, modules: Modules
 ) -> Blueprint | None:
     if (prologue := prologue_of(run, placer, liveness)) is None:
-        return blueprint_of(run, placer, liveness, colours, modules)
+        return blueprint_of(run, placer, liveness, colouring, modules)
     placer.add_increments(run, prologue.increments)
-    piece = blueprint_of(run, placer, liveness, colours, modules)
+    piece = blueprint_of(run, placer, liveness, colouring, modules)
     return piece and with_prologue(piece, prologue, run, placer, modules)
 
 
@@ -102,13 +103,14 @@ def _escapes(job: Job, placer: Placer, liveness: Liveness) -> list[Any]:
         return [x.grad_fn for x in tensors]
 
 
-def _colours(placer: Placer, escapes: list[Any]) -> dict[Node, int]:
-    colours = colours_of(placer.steps, [*placer.handed_over, *escapes])
+def _colouring(placer: Placer, escapes: list[Any]) -> Colouring:
+    roots = dict.fromkeys([*placer.handed_over, *escapes])
+    colours = colours_of(placer.steps, roots)
     for node, colour in colours.items():  # A write cuts off the step that a view had before.
         views = [x for x in tensors_in(placer.values.get(node)) if x._base is not None]
         if not colour and views and views[0]._version:
             colours[node] = _REWRITTEN
-    return colours
+    return Colouring(colours, {node for node, step in placer.steps.items() if step in roots})
 
 
 def _saving_their_results(runs: list[Run], placer: Placer, escapes: list[Any]) -> dict[Node, str]:
