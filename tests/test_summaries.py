@@ -116,6 +116,63 @@ def test_a_write_between_two_layers_is_seen_by_the_later_ones(replays):
     assert len(replays) == DEPTH - 3
 
 
+class Caching(Layer):
+    def __init__(self, index):
+        super().__init__(index)
+        self.index = index
+
+    def __call__(self, x, cache):
+        own = cache[self.index]
+        own.keys = np.concatenate([own.keys, x])
+        own.pair = x, np.tanh(x @ self.weight)[self.rows]
+        return np.abs(own.pair[1] * 2 + 1) / 3 + own.keys.sum(axis=0)
+
+
+def decode(x, layers, cache):
+    x = x + 1
+    for layer in layers:
+        x = layer(x, cache)
+    return x
+
+
+def cached(call=0):
+    cache = [types.SimpleNamespace(keys=np.ones((4, 3)) * at) for at in range(DEPTH)]
+    return np.ones((2, 3)) + call, [Caching(index) for index in range(DEPTH)], cache
+
+
+def test_a_layer_that_extends_its_own_part_of_a_cache_is_replayed(replays, monkeypatch):
+    def captured():
+        [segment] = graphlift.explain(like_plain(decode, cached).compiled).segments
+        return segment.graph, segment.runner
+
+    replayed = captured()
+    monkeypatch.setattr("graphlift.limits.SUMMARY_COST", 0)
+    assert captured() == replayed and replays == ["Caching.__call__"] * (DEPTH - 2)
+
+
+@pytest.mark.parametrize("call", [0, 2])
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda layers, cache: setattr(layers[4], "index", 2),
+        lambda layers, cache: setattr(layers[4], "index", -1),
+        lambda layers, cache: setattr(layers[4], "index", DEPTH),
+        lambda layers, cache: setattr(layers[4], "rows", np.array([0, 9])),
+        lambda layers, cache: cache.__setitem__(4, cache[3]),
+    ],
+    ids=["another's index", "from the end", "out of range", "error between stores", "shared part"],
+)
+def test_a_cache_ends_as_in_plain_python(replays, call, change):
+    def arguments(number):
+        x, layers, cache = cached(number)
+        if number == call:
+            change(layers, cache)
+        return x, layers, cache
+
+    ran = like_plain(decode, arguments, 5, may_raise=True, compiled_calls=ANY, plain_calls=ANY)
+    assert replays and ran.compiled_calls
+
+
 def test_a_warning_is_shown_once_from_its_own_line(replays):
     def block(x, floor):
         return np.tanh(np.log(floor) + x * 2 + 1) * 3 - x / 2

@@ -11,6 +11,7 @@ import linecache
 import os
 import random
 import sys
+import types
 from pathlib import Path
 from unittest.mock import ANY
 
@@ -56,7 +57,7 @@ class Layer(Base):
     def __init__(self, index):
         super().__init__()
         self.w, self.b = weight(filled(0.1 + index / 50, 3, 3)), weight(filled(index, 3))
-        self.rows, self.floor = xp.arange(2), filled(1, 3)
+        self.rows, self.floor, self.last = xp.arange(2), filled(1, 3), filled(0, 3)
         self.index, self.flag, self.scale, self.sizes, self.hooks = index, False, 0.9, (1, 2), []
     def part(self, x): return x - self.b
     def forward(self, x, state, *rest, skip=None, **options):
@@ -113,13 +114,22 @@ PURE = [
     "CONFIG.busy = True; x = x[self.rows] * 2; CONFIG.busy = False",
     "token = LEVEL.set(3.0)\ntry:\n    x = scaled(x)[self.rows]\nfinally:\n    LEVEL.reset(token)",
 ]
+STORING = [
+    "self.last = x",
+    "self.before, self.last = self.last, x * 2; x = x + self.before",
+    "self.last = (x, (self.b, 1000)); x = x[self.rows]",
+    "slot = state['slots'][self.index]; slot.keys = slot.keys + x; x = slot.keys[self.rows]",
+    "state['slots'][self.index].seen = True; x = x[self.rows] + state['slots'][0].seen",
+    "try:\n    x = x[self.rows]\nfinally:\n    state['slots'][self.index].keys = x",
+    "x = x + state['slots'][self.index - 1].keys + state['slots'][self.index].keys",
+    "state['slots'][self.index].given = skip; self.calls = getattr(self, 'calls', 0) + 1",
+]
 OTHERS = [
     "x = x + self.index",
     "state['cache'][self.index] = x",
     "x = x + state['cache'][self.index]",
     "state['log'].append(x.sum())",
     "CONFIG.count += 1",
-    "self.last = x",
     "x += 1",
     "options.get('box', []).append(1)",
     "if x.sum() > 3: x = x / 2",
@@ -136,6 +146,9 @@ BETWEEN = [
     "if at == 4: x = xp.asarray(x, dtype=xp.float32) if xp.__name__ == 'numpy' else x.T.T",
     "CONFIG.busy = at == 5",
     "state['log'].append(at)",
+    "if at == 3: state['slots'][5].keys = x",
+    "if at == 4: seen.append(state['slots'][3].keys)",
+    "if at == 3: state['slots'].reverse()",
 ]
 ARGUMENTS = [
     *["state"] * 2,
@@ -144,7 +157,7 @@ ARGUMENTS = [
     "state, 1, (x, layer.b), shift=2",
     "state, shift=at // 4",
     "state, box=seen",
-    "{'bias': x.sum(), 'log': seen, 'cache': state['cache']}",
+    "{'bias': x.sum(), 'log': seen, 'cache': state['cache'], 'slots': state['slots']}",
 ]
 DEVIATIONS = [
     "pass",
@@ -152,6 +165,10 @@ DEVIATIONS = [
     "layer.scale = 0.7",
     "layer.gain = 2",
     "layer.extra = 4",
+    "layer.index = 2",
+    "layer.index = -1",
+    "layer.index = 9",
+    "layer.index = True",
     "layer.sizes = (1, 2, 3)",
     "layer.w = LAYERS[0].w",
     "layer.b = weight(filled(1, 1, 3))",
@@ -179,6 +196,7 @@ def generate(library, seed):
     """The model's source, and the deviations to make before each call."""
     draw = random.Random(seed)
     body = draw.choices(PURE, k=draw.randint(2, 6)) + draw.choices(OTHERS, k=draw.random() < 0.25)
+    body += draw.sample(STORING, draw.choice([0, 0, 1, 1, 2]))
     draw.shuffle(body)
     parts = {
         "body": _indented(body),
@@ -217,10 +235,15 @@ def check(library, seed, **options):
             return function(*args)
         finally:
             args[1]["config"] = vars(space["CONFIG"]).copy(), space["LEVEL"].get()
+            args[1]["stored"] = [(one.last, getattr(one, "calls", 0)) for one in space["LAYERS"]]
 
     def arguments(call):
         x = xp.arange(6).reshape(2, 3) / (5.0 + call)
-        return call, x, {"bias": 0.5, "log": [], "cache": [x * at for at in range(LAYERS)]}
+        cache = [x * at for at in range(LAYERS)]
+        slots = [types.SimpleNamespace(keys=one + 1, seen=False) for one in cache]
+        if (seed + call) % 5 == 0:
+            slots[4] = slots[seed % LAYERS]
+        return call, x, {"bias": 0.5, "log": [], "cache": cache, "slots": slots}
 
     how = {"may_raise": True, "warns": True, "compiled_calls": ANY, "plain_calls": ANY}
     with pytest.MonkeyPatch.context() as patch:

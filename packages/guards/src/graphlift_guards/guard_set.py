@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -16,8 +17,6 @@ from .kinds import Absent
 from .lowering import Lowering
 from .values import MISSING
 
-_CHECKED = Guarding.CHECKED
-_ONE_SOURCE = Guard.sources
 _UNKNOWN = Difference("value", (), ())
 
 
@@ -57,11 +56,10 @@ class _Diagnosis(NamedTuple):
 class GuardSet:
     """Guards in the order they were added, without duplicates."""
 
-    __slots__ = ("__weakref__", "_diagnosis", "_guards", "_origins")
+    __slots__ = ("__weakref__", "_diagnosis", "_guards")
 
     def __init__(self, guards: Iterable[Guard] = ()) -> None:
-        self._guards: dict[object, Guard] = {}
-        self._origins: dict[int, object] = {}  # By the id of a guard in `_guards`.
+        self._guards: dict[object, tuple[Guard, object]] = {}  # Each with its origin.
         self._diagnosis: _Diagnosis | None = None
         for guard in guards:
             self.add(guard)
@@ -72,21 +70,21 @@ class GuardSet:
         `str(origin)` should say which line asked for it. The first asker is the one kept.
         """
         try:
-            for source in (guard.source,) if type(guard).sources is _ONE_SOURCE else guard.sources:
-                if source.guarding is not _CHECKED:
-                    _refuse_temporaries(guard)
-                    return
+            if guard.source.guarding or (
+                guard.reads_several and any(source.guarding for source in guard.sources)
+            ):
+                _refuse_temporaries(guard)
+                return
         except AttributeError:
             raise TypeError(_misuse(guard)) from None
-        if self._guards.setdefault(guard.key, guard) is guard:
-            self._origins.setdefault(id(guard), origin)
+        self._guards.setdefault(guard.key, (guard, origin))
 
     def origin(self, guard: Guard) -> object:
         """What was given when the guard was first added."""
-        return self._origins.get(id(self._guards.get(guard.key, guard)))
+        return self._guards.get(guard.key, (guard, None))[1]
 
     def __iter__(self) -> Iterator[Guard]:
-        return iter(self._guards.values())
+        return map(operator.itemgetter(0), self._guards.values())
 
     def __len__(self) -> int:
         return len(self._guards)
@@ -108,7 +106,7 @@ class GuardSet:
         While the program lives, `on_dead()` is called when an object it holds weakly dies.
         """
         lowering = Lowering(on_dead)
-        for guard in self._guards.values():
+        for guard, _ in self._guards.values():
             guard.emit(lowering)
         return lowering.finish(outputs)
 

@@ -51,8 +51,9 @@ class Lowering:
 
     def __init__(self, on_dead: Callable[[], object] | None = None) -> None:
         self.instructions: list[tuple[int, tuple[int, ...], object]] = []
-        self._positions: dict[Source, int] = {}
-        self._watched: dict[int, weakref.ref[Any]] = {}
+        self._fetched: dict[Source, tuple[int]] = {}  # Each position, as an instruction's inputs.
+        # By the id of a plain reference: the one that reports, and the plain one to keep its id.
+        self._watched: dict[int, tuple[weakref.ref[Any], object]] = {}
         self._callback = None if on_dead is None else _reporter(on_dead)
 
     def emit(self, opcode: int, inputs: tuple[int, ...], operand: object = None) -> int:
@@ -62,10 +63,8 @@ class Lowering:
 
     def check(self, opcode: int, source: Source, operand: object = None) -> None:
         """Append a check on one source."""
-        position = self._positions.get(source)
-        if position is None:
-            position = self.fetch(source)
-        self.instructions.append((opcode, (position,), operand))
+        inputs = self._fetched.get(source) or self._fetch(source)
+        self.instructions.append((opcode, inputs, operand))
 
     def check_derived(self, source: Source, opcode: int, operand: object, wanted: object) -> None:
         """Append a fetch from the source's value, and a check that it gives the object `wanted`."""
@@ -75,38 +74,21 @@ class Lowering:
 
     def fetch(self, source: Source) -> int:
         """The position of a source's value. Emits whatever it needs that isn't fetched yet."""
-        positions = self._positions
-        if source in positions:
-            return positions[source]
-        opcode, bases = _OPCODES.get(source.step), source.inputs
-        if opcode is not None and len(bases) == 1 and bases[0] in positions:  # Most are such.
-            constants, instructions = source.constants, self.instructions
-            position = positions[source] = len(instructions)
-            operand = constants[-1] if constants else None
-            instructions.append((opcode, (positions[bases[0]],), operand))
-            return position
-        pending = [source]
-        while pending:
-            top = pending[-1]
-            for base in top.inputs:
-                if base not in positions:
-                    pending.append(base)
-                    break
-            else:
-                positions[pending.pop()] = self._emit_step(top)
-        return positions[source]
+        return (self._fetched.get(source) or self._fetch(source))[0]
 
     def fetch_each(self, sources: Sequence[Source]) -> tuple[int, ...]:
-        return tuple(map(self.fetch, sources))
+        fetched = self._fetched
+        return tuple([(fetched.get(source) or self._fetch(source))[0] for source in sources])
 
     def watch(self, reference: weakref.ref[Any]) -> weakref.ref[Any]:
         """A reference to the same object that reports its death while the program lives."""
+        if known := self._watched.get(id(reference)):
+            return known[0]
         target = reference()
         if self._callback is None or target is None:
             return reference
-        watched = self._watched.get(id(reference))
-        if watched is None or watched() is not target:
-            watched = self._watched[id(reference)] = weakref.ref(target, self._callback)
+        watched = weakref.ref(target, self._callback)
+        self._watched[id(reference)] = watched, reference
         return watched
 
     def finish(self, outputs: Sequence[Source]) -> Program:
@@ -116,10 +98,30 @@ class Lowering:
         positions = self.fetch_each(outputs)
         return Program(self.instructions, positions)
 
+    def _fetch(self, source: Source) -> tuple[int]:
+        """For one that isn't fetched yet. A path may be too long for recursion."""
+        fetched, instructions, waiting = self._fetched, self.instructions, []
+        while True:
+            for base in source.inputs:
+                if base not in fetched:
+                    waiting.append(source)
+                    source = base
+                    break
+            else:
+                if len(source.inputs) == 1 and source.step in _OPCODES:  # Most are such.
+                    found = (len(instructions),)
+                    operand = source.constants[-1] if source.constants else None
+                    instructions.append((_OPCODES[source.step], fetched[base], operand))
+                else:
+                    found = (self._emit_step(source),)
+                fetched[source] = found
+                if not waiting:
+                    return found
+                source = waiting.pop()
+
     def _emit_step(self, source: Source) -> int:
         step, constants, bases = source.step, source.constants, source.inputs
-        opcode = _OPCODES.get(step)
-        inputs = tuple(map(self._positions.__getitem__, bases))
+        opcode, inputs = _OPCODES.get(step), self.fetch_each(bases)
         if len(bases) > 1 and opcode in _INDEXED_BY_SOURCE:
             opcode = _INDEXED_BY_SOURCE[opcode]
         if opcode is not None:

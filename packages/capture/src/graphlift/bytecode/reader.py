@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import opcode
-import re
 from collections.abc import Callable
 from types import CodeType
 from typing import Any
@@ -13,7 +12,13 @@ from graphlift.pristine import shield
 
 shield(globals())
 
-_caches: Any = re.compile(rb"(?:\0.)*", re.DOTALL).match  # Inline caches read as zeros.
+_EXTENDED_ARG = opcode.EXTENDED_ARG
+_CACHES: Any = opcode._inline_cache_entries  # type: ignore[attr-defined]
+# By opcode, the units that an instruction takes with its inline caches. Since 3.13 they go by name.
+_LENGTHS = [
+    1 + (_CACHES.get(name, 0) if type(_CACHES) is dict else _CACHES[operation])
+    for operation, name in enumerate(opcode.opname[:256])
+]
 
 
 class Raw:
@@ -26,13 +31,13 @@ class Raw:
         self._read(at)
 
     def _read(self, at: int) -> None:
-        units, arg = self.units, 0
-        while units[2 * at] == opcode.EXTENDED_ARG:
-            arg = (arg | units[2 * at + 1]) << 8
+        units = self.units
+        operation, arg = units[2 * at], units[2 * at + 1]
+        while operation == _EXTENDED_ARG:
             at += 1
-        self.name = opcode.opname[units[2 * at]]
-        self.arg = arg | units[2 * at + 1]
-        self.next: int = _caches(units, 2 * at + 2).end() // 2
+            operation, arg = units[2 * at], arg << 8 | units[2 * at + 1]
+        self.name, self.arg = opcode.opname[operation], arg
+        self.next: int = at + _LENGTHS[operation]
 
     def fuse(self) -> None:
         """Move on to the following instruction, which becomes part of this one."""

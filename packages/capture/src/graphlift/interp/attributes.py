@@ -81,19 +81,23 @@ SUPER_FIELDS = [super.__dict__[name] for name in ("__thisclass__", "__self__", "
 
 
 def get_attribute(trace: Trace, owner: Value, name: str, default: Value | None = None) -> Result:
-    if type(owner) is Output or type(owner) is Sourced:
+    cls = owner.cls
+    finder = None if trace.class_writes else trace.finders.get(id(cls))
+    if finder is None:
         adapter = owner.adapter if type(owner) is Output else adapter_of(type(owner.real))
-        if adapter is not None:
+        if adapter is not None and type(owner) is not Constant:
             return _array_attribute(trace, adapter, owner, name, default)
-    cls = trace.guard_type(owner)
-    getter = lookup(trace, cls, "__getattribute__")
-    assert getter is not None
-    finder = _FINDERS.get(id(getter.real))
+        cls = trace.guard_type(owner)
+        getter = lookup(trace, cls, "__getattribute__")
+        assert getter is not None
+        if (finder := _FINDERS.get(id(getter.real))) is not None:
+            trace.guard_identity(getter)
+            if adapter_of(cls) is None and not trace.class_writes:
+                trace.finders[id(cls)] = finder
     try:
         if finder is None:
             found: Result | None = call_member(trace, getter, owner, [Constant(name)])
         else:
-            trace.guard_identity(getter)
             found = finder(trace, owner, name)
         if isinstance(found, Value):
             return found
@@ -260,12 +264,12 @@ def union_attribute(trace: Trace, owner: Value, name: str) -> Result | None:
 
 @finder(super)
 def super_attribute(trace: Trace, owner: Value, name: str) -> Result | None:
-    start, instance, cls = (read_field(trace, owner, field) for field in SUPER_FIELDS)
+    start, instance, cls = [read_field(trace, owner, field) for field in SUPER_FIELDS]
     if start is None or instance is None or cls is None or is_none(trace, cls):
         raise Break(Reason.UNKNOWN_OPERAND, "an unbound super")
     if name != "__class__":
         mro = guarded_mro(trace, trace.guard_identity(cls))
-        after = next(at for at, base in enumerate(mro) if base is trace.guard_identity(start)) + 1
+        after = list(map(id, mro)).index(id(trace.guard_identity(start))) + 1
         member = lookup_from(trace, cls.real, after, name)
         if member is not None:
             is_class = trace.guard_type(instance) is not cls.real and instance.real is cls.real

@@ -25,7 +25,7 @@ from graphlift.trace.recipes import Recipe
 from graphlift.trace.trace import Trace
 from graphlift.trace.values import Sourced, Value, Virtual
 
-_DRAINS = (sum, min, max, sorted, list, tuple, set, dict)
+_DRAINS = frozenset(map(id, (sum, min, max, sorted, list, tuple, set, dict)))
 _HINTED = PEEKABLE - {INDEXING_ITERATOR}  # That one would ask the program for a length.
 
 
@@ -163,7 +163,7 @@ def refuse_long_drain(trace: Trace, function: Value, generator: Virtual) -> None
     frame = body_of(trace, generator).frame
     if frame is None or frame.code.names[:1] != (".0",) or not trace.policy.may_break:
         return
-    is_drain = any(function.real is drain for drain in _DRAINS)
+    is_drain = id(function.real) in _DRAINS
     iterator = frame.slots[frame.code.size if frame.code.starts_with_iterator else 0]
     if is_drain and items_left(iterator) > limits.LOOP_ITERATIONS:
         raise Break(Reason.LONG_LOOP)
@@ -196,15 +196,21 @@ def items_left(iterator: Value) -> int:
     return 0
 
 
-def elements_handled(trace: Trace, count: int, of_fixed_size: bool = False) -> int:
+def elements_handled(
+    trace: Trace, count: int, of_fixed_size: bool = False, enough: float = math.inf
+) -> int:
     """The elements that the last `count` operations handled, leaving out small operations."""
     node, total, start = trace.graph.last, 0, trace.time - count
-    while (origin := node.facts.origin) is not None and origin.time >= start:
-        if (size := _touched(node)) >= limits.SMALL_ELEMENTS:
-            is_fixed = all(one.facts.is_static for one in (node, *node.inputs))
-            total += size if is_fixed or not of_fixed_size else 0
+    while total < enough and (origin := node.facts.origin) is not None and origin.time >= start:
+        size = _touched(node)
+        if size >= limits.SMALL_ELEMENTS and not (of_fixed_size and _is_dynamic(node)):
+            total += size
         node = node.before
     return total
+
+
+def _is_dynamic(node: Node) -> bool:
+    return not all(one.facts.is_static for one in (node, *node.inputs))
 
 
 def _touched(node: Node) -> int:

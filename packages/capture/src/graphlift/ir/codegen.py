@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import builtins
 import collections
+import itertools
 import operator
 from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType, TracebackType
@@ -231,15 +232,13 @@ def _stored(assignment: Node) -> list[Node]:
 
 def _relocate(code: CodeType, file: str, lines: list[int]) -> CodeType:
     """`code` with each generated line number replaced by the user's, and with no columns."""
-    runs: list[list[int]] = []  # a line, and the offset at which its instructions end
-    for _, end, generated in code.co_lines():
-        number = lines[generated or 0]
-        if runs and runs[-1][0] == number:
-            runs[-1][1] = end
-        else:
-            runs.append([number, end])
-    table, previous, start = bytearray(), 1, 0
-    for number, end in runs:
+    starts = [  # each run of instructions on one generated line, with its offset
+        (lines[generated or 0], next(run)[0])
+        for generated, run in itertools.groupby(code.co_lines(), operator.itemgetter(2))
+    ]
+    starts = [next(run) for _, run in itertools.groupby(starts, operator.itemgetter(0))]
+    table, previous = bytearray(), 1
+    for (number, start), (_, end) in itertools.pairwise([*starts, (0, len(code.co_code))]):
         full, rest = divmod((end - start) // 2 - 1, 8)
         table.append(0xE8 | rest)  # an entry for up to 8 code units, with a line delta only
         delta = number - previous
@@ -249,5 +248,5 @@ def _relocate(code: CodeType, file: str, lines: list[int]) -> CodeType:
             packed >>= 6
         table.append(packed)
         table += b"\xef\0" * full
-        previous, start = number, end
+        previous = number
     return code.replace(co_filename=file, co_firstlineno=1, co_linetable=bytes(table))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -33,18 +34,14 @@ class Graph:
     @property
     def nodes(self) -> list[Node]:
         """The nodes in order. It is a copy, so the graph can be edited while it is walked."""
-        nodes, ends = [], self._ends
-        node = ends.after
-        while node is not ends:
-            nodes.append(node)
-            node = node.after
-        return nodes
+        return _between(self._ends, self._ends)
 
     def parts(self) -> tuple[list[Node], list[Node], tuple[Any, ...]]:
         """Its placeholders, its operations and the values that it returns."""
-        *nodes, output = self.nodes
-        inputs = [node for node in nodes if node.op == "placeholder"]
-        return inputs, nodes[len(inputs) :], output.args[0]
+        return self._inputs(), _between(self._last_input, self.last), self.last.args[0]
+
+    def _inputs(self) -> list[Node]:
+        return _between(self._ends, self._last_input.after)
 
     @property
     def last(self) -> Node:
@@ -134,31 +131,33 @@ class Graph:
 
     def drop_unused_inputs(self) -> list[Node]:
         """Erase the placeholders that nothing reads, and return those that are left."""
-        for node in self.parts()[0]:
+        for node in self._inputs():
             if not node.users:
                 self.erase_node(node)
-        return self.parts()[0]
+        return self._inputs()
 
     def lint(self) -> None:
         """Raise ValueError if the graph is not well formed."""
         seen: set[Node] = set()
-        names: set[str] = set()
         for node in self.nodes:
-            for used in node.inputs:
-                if used not in seen:
-                    raise ValueError(f"{node} uses {used}, which is not defined before it")
-            if (op := node.op) not in ("call_function", "call_method", "placeholder", "output"):
+            if not seen.issuperset(node.inputs):
+                used = next(used for used in node.inputs if used not in seen)
+                raise ValueError(f"{node} uses {used}, which is not defined before it")
+            if (op := node.op) == "call_function":
+                if not callable(node.target):
+                    raise ValueError(f"the target of {node} is not callable")
+            elif op == "call_method":
+                if type(node.target) is not str or not node.args:
+                    raise ValueError(f"{node} needs a method's name and a receiver")
+            elif op == "output":
+                if node is not self.last:
+                    raise ValueError("the output is not the last node")
+            elif op != "placeholder":
                 raise ValueError(f"{node} has the unknown op {op!r}")
-            if op == "call_function" and not callable(node.target):
-                raise ValueError(f"the target of {node} is not callable")
-            if op == "call_method" and (type(node.target) is not str or not node.args):
-                raise ValueError(f"{node} needs a method's name and a receiver")
-            if op == "output" and node is not self.last:
-                raise ValueError("the output is not the last node")
-            if node.name in names:
-                raise ValueError(f"two nodes are named {node.name}")
             seen.add(node)
-            names.add(node.name)
+        [(name, count)] = Counter([node.name for node in seen]).most_common(1) or [("", 0)]
+        if count > 1:
+            raise ValueError(f"two nodes are named {name}")
         if self.last.op != "output":
             raise ValueError("the graph has no output")
 
@@ -176,6 +175,14 @@ class Graph:
         name = self._names.fresh(hint)
         node = Node(op, target, tuple(args), dict(kwargs) if kwargs else {}, name)
         return _link(node, self._cursor)
+
+
+def _between(first: Node, last: Node) -> list[Node]:
+    """Those after one node and before another, in their ring."""
+    nodes, node = [], first
+    while (node := node.after) is not last:
+        nodes.append(node)
+    return nodes
 
 
 def _link(node: Node, successor: Node) -> Node:

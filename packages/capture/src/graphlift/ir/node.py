@@ -48,6 +48,8 @@ def _collect(parts: Any, found: dict[Node, None]) -> None:
         kind = type(part)
         if kind is Node:
             found[part] = None
+        elif kind is int:  # the usual constant
+            continue
         elif kind is tuple or kind is list:
             _collect(part, found)
         elif kind is dict:

@@ -133,14 +133,19 @@ def _item_at(trace: Trace, value: Value, base: Any, index: int) -> Value:
 def _by_changing_index(trace: Trace, value: Value, key: Value) -> Value | None:
     """An index that changes stays a source, so that every layer or step shares one segment."""
     base = _base(value)
-    if type(value) is not Sourced or type(key) is not Sourced or not key.dynamic or base is deque:
+    if type(value) is not Sourced or type(key) is not Sourced or base is deque:
+        return None
+    free = None if key.dynamic or key.specialised or base is not list else trace.free_indices
+    if not key.dynamic and free is None:
         return None
     if trace.guard_type(key) is not int or (base is list and items_of(trace, value).written):
         return None
     if not -base.__len__(value.real) <= key.real < base.__len__(value.real):
         return None
-    step = sources.list_item if base is list else sources.tuple_item
-    return trace.sourced(step(value.source, key.source), base.__getitem__(value.real, key.real))
+    source = (sources.list_item if base is list else sources.tuple_item)(value.source, key.source)
+    if free is not None:
+        free.append(source)
+    return trace.sourced(source, base.__getitem__(value.real, key.real))
 
 
 @rule(*methods(_SEQUENCES, "__iter__"))

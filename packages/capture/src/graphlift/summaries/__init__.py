@@ -15,6 +15,10 @@ before the call would leave no mark, and a path through an argument couldn't be 
 path through a global.
 
 The summary knows the heap only as it was on entry. So it is used only if the caller has written
-nothing that it reads, and it is made only of a call that changes nothing older than itself. Such a
-call can also be given up at any point, and interpreted in the caller's trace as any other.
+nothing that it reads. It is made only of a call that writes to no older array, and whose changes to
+older objects can be made again (`stores.py`). Such a call can also be given up at any point, and
+interpreted in the caller's trace as any other.
+
+Layers often differ in just an index into a list. So a summary doesn't fix an int that is only used
+as one, and each replay fixes its own.
 """

@@ -53,12 +53,17 @@ class _Repeatable(Speculation):
 
 
 class Isolated(Machine):
+    free_indices: list[Source]
+
     def __init__(self, caller: Machine) -> None:
         policy = dataclasses.replace(caller.policy, changes={}, readable=lambda _: "input")
         super().__init__(policy, caller.meter.ledger)
         self.speculating, self.impure = _Repeatable(self), caller.impure
         shadows = caller.shadows.items() if caller.journals else ()
-        self.stale = {key for key, one in shadows if not is_as_on_entry(caller, one)}
+        self.stale = {
+            key for key, one in shadows if one.written and not is_as_on_entry(caller, one)
+        }
+        self.free_indices = []
         self._known_states = 0
         self.height = 0  # the depth of its deepest frame
         # A frame's scope is an index into this: a module, and the scope in which it was called.
@@ -73,8 +78,6 @@ class Isolated(Machine):
         if ending.end is not End.RETURN or ending.value is None:
             raise Unfit
         if any(action.until is None for action in self.actions):
-            raise Unfit
-        if not all(is_as_on_entry(self, shadow) for shadow in self.shadows.values()):
             raise Unfit
         return ending.value
 

@@ -18,6 +18,7 @@ from graphlift.summaries.rebasing import Rebasing, ReplayedAction, ReplayedJourn
 from graphlift.summaries.summary import Built, Made, Operation, Returned, Summary
 from graphlift.trace.deopt_point import DeoptPoint
 from graphlift.trace.frames import Frame, Snapshot, outwards
+from graphlift.trace.mappings import entries_of, is_reserved
 from graphlift.trace.recipes import Action, Journal, Ref
 from graphlift.trace.restored import is_as_on_entry
 from graphlift.trace.sequences import Iterated
@@ -54,6 +55,8 @@ class Replay:
                 return False
             if read.written and isinstance(shadow, Iterated) and shadow.iterators:
                 return False
+        if any(is_reserved(fetched[store.owner], store.key) for store in summary.stores):
+            return False
         for _, source, adapter in summary.inputs:
             if adapter is not None and has_marks(trace, adapter, fetched[source]):
                 return False
@@ -64,7 +67,11 @@ class Replay:
         for ref, value in zip(summary.refs, self.values, strict=True):
             if ref is not None:
                 moved[ref] = getattr(value, "source", value.ref)
-        sources.rebase(summary.moving, moved)
+        for *run, item in summary.moving[:-1]:
+            sources.rebase(run, moved)
+            items, index = item.inputs
+            moved[item] = sources.list_item(moved.get(items, items), fetched[index])
+        sources.rebase(summary.moving[-1], moved)
         changes = trace.policy.changes
         return not changes or not any(moved.get(one, one) in changes for one in summary.values)
 
@@ -78,12 +85,13 @@ class Replay:
         trace.impure = summary.impure
         actions, journals = self.effects = self._effects()
         self._add_operations(runs=computed is None)
-        trace.time += summary.time
+        made: dict[Node, Value] = {}
+        self._add_stores(summary.time, made)
         trace.actions += actions
         trace.journals += journals
         for node, end in summary.live_ranges:
             self.moved[node].held_until = self.moved[end]
-        return self._value(summary.result, {})
+        return self._value(summary.result, made)
 
     def _sourced(self, source: Source) -> Sourced:
         return self.trace.known(self.moved.get(source, source), self.fetched[source])
@@ -94,25 +102,42 @@ class Replay:
             reading = trace.ambient(*source.constants)
             if is_specialised:  # If the graph has changed it, this is its value on entry.
                 trace.guard_value(reading)
+        for run in summary.moving[:-1]:
+            trace.guard_value(self._sourced(run[-1].inputs[1]))
         add = trace.guards.add
-        for guard, arguments, origin in summary.guards:
-            make: Any = type(guard)
-            if arguments is None:
-                add(guard, origin)
-            elif len(guard.sources) == 1 and arguments[0] is guard.source:
-                add(make(moved[arguments[0]], *arguments[1:]), origin)
-            else:
-                add(make(*[_moved(part, moved) for part in arguments]), origin)
-        summary.readings = []  # What is the same in every call needs adding only once.
-        summary.guards = [one for one in summary.guards if one[1] is not None]
-        # A later write can't change what it has read, so only an earlier one needs its shadows.
+        for guard, origin in summary.fixed_guards:
+            add(guard, origin)
+        for make, first, arguments, origin in summary.guards:
+            add(
+                make(moved[first], *arguments) if first else make(*_moved(arguments, moved)), origin
+            )
+        # What is the same in every call needs adding only once.
+        summary.readings, summary.fixed_guards = [], []
+        # A later write can't change what it has read, so only an earlier one could alias that.
         if trace.journals or summary.writes:
-            for read in summary.unshadowed:
-                shadow = shared(trace, self._sourced(read.source), read.family, read.shadow)
-                shadow.written |= read.written
-                if read.had_items is not None:
-                    shadow.had_items = read.had_items
-            summary.unshadowed = [read for read in summary.unshadowed if read.source in moved]
+            self._note_reads()
+
+    def _note_reads(self) -> None:
+        trace, summary, moved = self.trace, self.summary, self.moved
+        for source, family, cls, had_items, written in summary.unnoted:
+            if written:
+                shadow = shared(trace, self._sourced(source), family, cls)
+                shadow.written = True
+                shadow.had_items = shadow.had_items if had_items is None else had_items
+            else:
+                found = id(self.fetched[source]), had_items
+                trace.unshadowed[moved.get(source, source), family] = found
+        summary.unnoted = [read for read in summary.unnoted if read.source in moved]
+
+    def _add_stores(self, end: int, made: dict[Node, Value]) -> None:
+        """Those up to this time of the call, at which the trace then stands."""
+        trace, start = self.trace, self.rebasing.delay
+        for time, owner, key, value in self.summary.stores:
+            if time <= end:
+                entries, stored = entries_of(trace, self._sourced(owner)), self._value(value, made)
+                trace.time = start + time
+                entries.set(trace, key, stored)
+        trace.time = start + end
 
     def _effects(self) -> tuple[list[Action], list[tuple[Source, Journal]]]:
         """Those that the call takes back before it returns."""
@@ -191,7 +216,9 @@ class Replay:
     def _stand_at(self, failed: Node) -> None:
         """Leave the trace as if it had interpreted up to here. It is only read for its refs now."""
         trace, summary, moved = self.trace, self.summary, self.moved
-        origin = self.rebasing.origin(failed.origin, "")  # type: ignore[arg-type]
+        original: Any = failed.origin
+        origin = self.rebasing.origin(original, "")
+        self._add_stores(original.time, {})
         for node, real in self.reals.items():
             if node.op != "placeholder":
                 trace.held.append(new_output(trace, moved[node], real, None, None, None))
@@ -208,7 +235,7 @@ class Replay:
             frame = Frame.thaw(state, frame)
         assert frame is not None
         effects = trace.actions + self.effects[0], trace.journals + self.effects[1]
-        trace.frame, trace.time, (trace.actions, trace.journals) = frame, origin.time, effects
+        trace.frame, (trace.actions, trace.journals) = frame, effects
 
     def _value(self, part: Returned, made: dict[Node, Value]) -> Value:
         if type(part) is Made:

@@ -12,6 +12,7 @@ from graphlift.ir import Node, nodes_in
 from graphlift.recorder.operands import STATIC, Needs, array_adapter
 from graphlift.summaries.arguments import Unfit, argument, contents, is_keyed_by_value
 from graphlift.summaries.isolation import Isolated
+from graphlift.summaries.stores import lasting_stores
 from graphlift.trace.frames import Frame
 from graphlift.trace.recipes import Ref
 from graphlift.trace.shadows import HeapShadow, guard_distinct
@@ -61,6 +62,15 @@ class Read(NamedTuple):
     written: bool
 
 
+class MovedGuard(NamedTuple):
+    """`make(source, *arguments)`. With no `source`, there are several among the arguments."""
+
+    make: Any
+    source: Source | None
+    arguments: tuple[Any, ...]
+    origin: object
+
+
 class Summary:
     """Its sources start at `argument(i)`, or are the same in every call."""
 
@@ -86,6 +96,7 @@ class Summary:
         """After the call. Gives the real values of the nodes in its result."""
         if self._count_writes() != self._writes or trace.graph.shape_env or trace.refusal:
             raise Unfit
+        stores = lasting_stores(trace)
         self.states = list(trace.states.values())
         if not all(state.agrees(trace) for state in self.states):
             raise Unfit
@@ -93,12 +104,16 @@ class Summary:
         self.adapters, self.modules, self.impure = trace.adapters, trace.modules, trace.impure
         self.inputs = [(node, one.source, array_adapter(one)) for node, one in trace.inputs.items()]
         self.actions = [one for one in trace.actions if one.until != one.time]
-        self.journals = trace.journals  # Like those, they matter only if the call raises.
-        self.reads = self.unshadowed = list(_reads(trace))
+        owners = {store.owner for store in stores}
+        # Like those actions, these journals matter only if the call raises.
+        self.journals = [pair for pair in trace.journals if pair[0] not in owners]
+        self.reads = self.unnoted = list(_reads(trace))
         self.writes = any(read.written for read in self.reads)
         reals: dict[Node, Any] = {}
         self._returned_sources: list[Source] = []
-        self.result = self._returned(result, reals, set())
+        seen: set[Value] = set()
+        self.result = self._returned(result, reals, seen)
+        self.stores = [one._replace(value=self._returned(one.value, reals, seen)) for one in stores]
         self._take_operations(trace, reals)
         self._take_guards(trace)
         del self._borrowed
@@ -155,23 +170,34 @@ class Summary:
         ambient = {one.source for one in trace.readings if one.specialised}
         fetched = [source for _, source, _ in self.inputs] + [read.source for read in self.reads]
         fetched += [source for source, _, _ in self.modules] + self._returned_sources
+        fetched += [source.inputs[1] for source in trace.free_indices]
         self.fetched = list(dict.fromkeys(fetched))
         self.check = guards.GuardSet([*self._array_guards, *trace.guards]).lower(self.fetched)
         self.values = list(trace.values)
-        moving = {ref for ref in self.refs if type(ref) is Source}
-        self.moving: list[Source] = []  # those that start at an argument, each after its inputs
         guarded = [source for guard in kept for source in guard.sources]
-        for source in sources.walk([*self.fetched, *guarded], known=frozenset(moving)):
-            if not moving.isdisjoint(source.inputs):
-                moving.add(source)
-                self.moving.append(source)
-        self.guards: list[tuple[Guard, tuple[Any, ...] | None, object]] = []
+        moving = self._take_moving([*self.fetched, *guarded], trace.free_indices)
+        self.guards: list[MovedGuard] = []
+        self.fixed_guards: list[tuple[Guard, object]] = []  # each with its origin
         for guard in kept:
-            origin = trace.guards.origin(guard)
-            if not moving.isdisjoint(guard.sources):
-                self.guards.append((guard, guard.arguments(), origin))
+            origin, arguments = trace.guards.origin(guard), guard.arguments
+            if not guard.reads_several and guard.source in moving:
+                self.guards.append(MovedGuard(type(guard), guard.source, arguments()[1:], origin))
+            elif not moving.isdisjoint(guard.sources):
+                self.guards.append(MovedGuard(type(guard), None, arguments(), origin))
             elif guard.source not in ambient or type(guard) is not guards.Equals:
-                self.guards.append((guard, None, origin))
+                self.fixed_guards.append((guard, origin))
+
+    def _take_moving(self, wanted: list[Source], indexed: list[Source]) -> set[Source]:
+        """The sources that differ from call to call."""
+        moving, free = {ref for ref in self.refs if type(ref) is Source}, set(indexed)
+        # Each comes after its inputs. An item with a free index ends its run.
+        self.moving: list[list[Source]] = [[]]
+        for source in sources.walk([*wanted, *indexed], known=frozenset(moving)):
+            if source in free or not moving.isdisjoint(source.inputs):
+                moving.add(source)
+                self.moving[-1].append(source)
+                self.moving += [[]] if source in free else ()
+        return moving
 
 
 def _constants(slots: Sequence[Value], given: Sequence[Value]) -> Iterator[Any]:

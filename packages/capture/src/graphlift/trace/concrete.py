@@ -132,4 +132,7 @@ def all_plain(values: Sequence[Value], types: frozenset[type]) -> bool:
 
 
 def any_dynamic(values: Sequence[Value]) -> bool:
-    return any(type(value) is Sourced and value.dynamic for value in values)
+    for value in values:  # noqa: SIM110  # Every test of a value comes here, and a loop is faster.
+        if type(value) is Sourced and value.dynamic:
+            return True
+    return False

@@ -55,7 +55,10 @@ Snapshot = FrameState[Ref]
 class Frame:
     """A frame that the interpreter runs. `FrameState` explains the fields that they share."""
 
-    __slots__ = (*FrameState._fields, "code", "depth", "names", "scope", "snapshot", "time")
+    __slots__ = (
+        *FrameState._fields,
+        *("builtins", "code", "depth", "names", "scope", "snapshot", "time"),
+    )
 
     def __init__(
         self, code: Code, real: CodeType, globals: dict[str, Any], slots: list[Value]
@@ -71,6 +74,7 @@ class Frame:
         self.resumer = _NO_GENERATOR
         self.scope = ""  # the path of the library's module that is running
         self.names: Any = None  # the shadow of its globals, once looked up
+        self.builtins: Any = None  # likewise
         self.snapshot: Snapshot | None = None  # kept for as long as it waits
 
     @staticmethod
@@ -97,7 +101,10 @@ class Frame:
 
     def stack(self) -> list[Frame]:
         """This frame and its callers, innermost first."""
-        return list(outwards(self))
+        frames, frame = [self], self
+        while frame.parent is not None:
+            frames.append(frame := frame.parent)
+        return frames
 
     def visible(self) -> Frame:
         """This frame, or the nearest caller that runs the user's code."""

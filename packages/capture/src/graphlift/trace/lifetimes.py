@@ -16,13 +16,13 @@ from graphlift import limits
 from graphlift.arrays.adapter import adapter_of
 from graphlift.ir import ArraySpec, Type
 from graphlift.reasons import Reason
-from graphlift.trace.trace import Trace
+from graphlift.trace.trace import CallState, Trace
 from graphlift.trace.values import Output, Value, Virtual
 
 _USUAL_ITEM_BYTES = 4
 
 
-class Replaced:
+class Replaced(CallState):
     def __init__(self) -> None:
         self.arrays: dict[int, int] = {}  # the bytes of each, by its id
         self.bytes = 0

@@ -196,6 +196,11 @@ class Entries(Iterated):
         return self.key_refs.pop(token) if removes else self.key_refs[token]
 
 
+def is_reserved(real: Any, key: Token) -> bool:
+    """Whether a write to this entry of an older dict is a break."""
+    return real is _BUILTINS or decides_on_warnings(real, key)
+
+
 def entries_of(trace: Trace, value: Value) -> Entries:
     """The shadow of a dict, or of an instance of a subclass."""
     if type(value.shadow) is Entries:
@@ -236,13 +241,10 @@ def attribute_dict(trace: Trace, instance: Value) -> Value:
     source = sources.instance_dict(instance.source)
     found = trace.values.get(source)
     if found is None:
-        found = trace.known(source, sources.instance_dict(_ONLY_SLOT).fetch((instance.real,)))
+        found = trace.known(source, source.step.fetch(instance.real))
         if type(found.real) is not dict:
             trace.guard_type(found)
     return found
-
-
-_ONLY_SLOT = sources.local("instance", 0)
 
 
 def attributes_of(trace: Trace, instance: Value) -> Entries:

@@ -68,7 +68,7 @@ def own_member(trace: Trace, cls: type, name: str) -> Value | None:
 def guarded_mro(trace: Trace, cls: type) -> tuple[type, ...]:
     """The MRO, which an assignment to `__bases__` can change."""
     mro: tuple[type, ...] = mro_of(cls)
-    if not is_frozen(cls) and (id(cls), "<mro>") not in trace.members:
+    if (id(cls), "<mro>") not in trace.members and not is_frozen(cls):
         trace.members[id(cls), "<mro>"] = None
         source = sources.field(source_of(trace.class_value(cls)), type.__dict__["__mro__"])
         trace.require(guards.Length(source, len(mro)))
@@ -79,10 +79,14 @@ def guarded_mro(trace: Trace, cls: type) -> tuple[type, ...]:
 
 def lookup_from(trace: Trace, cls: type, start: int, name: str) -> Value | None:
     """`lookup`, skipping the first `start` classes of the MRO."""
-    for base in guarded_mro(trace, cls)[start:]:
-        if (found := own_member(trace, base, name)) is not None:
-            return found
-    return None
+    key, is_unwritten = (id(cls), start, name), name not in trace.class_writes
+    if is_unwritten and key in trace.members:
+        return trace.members[key]
+    owned = (own_member(trace, base, name) for base in guarded_mro(trace, cls)[start:])
+    found = next(filter(None, owned), None)
+    if is_unwritten:
+        trace.members[key] = found
+    return found
 
 
 def is_subclass(trace: Trace, cls: type, base: type) -> bool:
@@ -91,7 +95,7 @@ def is_subclass(trace: Trace, cls: type, base: type) -> bool:
         return True
     if is_frozen(base) and base.__basicsize__ > object.__basicsize__ and base.__base__ is object:
         return type.__subclasscheck__(base, cls)  # No new bases can change an instance's layout.
-    return any(other is base for other in guarded_mro(trace, cls))
+    return id(base) in map(id, guarded_mro(trace, cls))
 
 
 def _class_text(trace: Trace, cls: type, name: str) -> Any:

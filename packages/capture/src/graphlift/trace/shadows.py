@@ -21,6 +21,7 @@ from graphlift.trace.frames import Frame
 from graphlift.trace.recipes import Journal
 from graphlift.trace.trace import Trace
 from graphlift.trace.values import Shadow, Sourced, Value
+from graphlift_sources import Source
 
 S = TypeVar("S", bound="HeapShadow")
 J = TypeVar("J", bound=Journal)
@@ -75,16 +76,32 @@ def shared(trace: Trace, owner: Sourced, family: str, make: Callable[[Sourced], 
 
 def guard_distinct(trace: Trace) -> None:
     """A write to one object must not be a write to another that the trace has touched."""
-    families: dict[str, tuple[list[HeapShadow], list[HeapShadow]]] = {}
+    written: dict[str, list[HeapShadow]] = {}
     for (_, family), shadow in trace.shadows.items():
-        families.setdefault(family, ([], []))[not shadow.written].append(shadow)
-    for written, others in families.values():
-        filled = [shadow for shadow in others if shadow.had_items is not False]
+        if shadow.written:
+            written.setdefault(family, []).append(shadow)
+    for family, shadows in written.items():
+        others = _only_read(trace, family)
+        filled = [source for source, had_items in others.items() if had_items is not False]
         many_are_empty = len(others) - len(filled) > limits.EMPTY_DICTS
-        if many_are_empty and all(shadow.had_items for shadow in written):
-            others = filled  # A dict that has items is none of the empty ones.
-            for shadow in written:
-                trace.require(guards.predicate(dict.__len__, shadow.source))
-        if written and len(written) + len(others) > 1:
-            groups = [tuple([shadow.source for shadow in group]) for group in (written, others)]
-            trace.require(guards.Distinct(*groups))
+        spares_empty = many_are_empty and all(shadow.had_items for shadow in shadows)
+        for shadow in shadows if spares_empty else ():  # A dict with items is no empty one.
+            trace.require(guards.predicate(dict.__len__, shadow.source))
+        rest = filled if spares_empty else others
+        if len(shadows) + len(rest) > 1:
+            trace.require(guards.Distinct([shadow.source for shadow in shadows], rest))
+
+
+def _only_read(trace: Trace, family: str) -> dict[Source, bool | None]:
+    """The sources of the family's unwritten objects, each with its `had_items`."""
+    shadows = [shadow for key, shadow in trace.shadows.items() if key[1] == family]
+    found = {shadow.source: shadow.had_items for shadow in shadows if not shadow.written}
+    written = {id(shadow.real): shadow.source for shadow in shadows if shadow.written}
+    for (source, its_family), (address, had_items) in trace.unshadowed.items():
+        if its_family != family:
+            continue
+        if address not in written:
+            found.setdefault(source, had_items)
+        elif written[address] is not source:
+            trace.require(guards.Same(written[address], source))
+    return found

@@ -66,10 +66,15 @@ class Trace:
         # What it assumes
         self.guards = guards.GuardSet()
         self.values: dict[Source, Sourced] = {}
-        self.members: dict[tuple[int, str], Value | None] = {}  # class members, by id and name
+        self.members: dict[tuple[Any, ...], Value | None] = {}  # class members, by id and name
+        self.finders: dict[int, Any] = {}  # by a class's id, the rule for its `__getattribute__`
         self.classes: dict[int, Value] = {}
         self._embedded: dict[int, Sourced] = {}  # what `embed` has given, by the real object's id
         self.shadows: dict[tuple[int, str], Any] = {}  # by the real object's id, and family
+        # What replayed calls have read, by source and family: its id, and a shadow's `had_items`.
+        self.unshadowed: dict[tuple[Source, str], tuple[int, bool | None]] = {}
+        # The items of lists whose index isn't fixed, though it hasn't changed. None if it must be.
+        self.free_indices: list[Source] | None = None
         self.keys: dict[int, Value] = {}  # the values behind keys that are compared by identity
         self.readings: list[Sourced] = []  # of ambient state
         self.adapters: set[Any] = set()  # those whose ambient state is guarded

@@ -13,16 +13,7 @@ from graphlift.reasons import Handover, Reason
 from graphlift.trace.frames import Frame
 from graphlift.trace.identity import is_none
 from graphlift.trace.sequences import new_list
-from graphlift.trace.values import (
-    FALSE,
-    NO_KEYWORDS,
-    NONE,
-    TRUE,
-    Constant,
-    Output,
-    Value,
-    new_tuple,
-)
+from graphlift.trace.values import NO_KEYWORDS, NONE, Constant, Output, Sourced, Value, new_tuple
 
 _BOOL, _IS = Constant(bool), Constant(operator.is_)
 
@@ -92,11 +83,13 @@ def jump_if_none(trace: Machine, frame: Frame, argument: tuple[int, bool]) -> bo
 @handles(Op.BRANCH)
 def branch(trace: Machine, frame: Frame, then: Then) -> bool | None:
     value = frame.slots[-1]
-    if (value is not TRUE and value is not FALSE) or then.target <= frame.at:
+    is_flag = type(value.real) is bool and type(value) is not Output
+    if not is_flag or then.target <= frame.at or (type(value) is Sourced and value.dynamic):
         is_past = keeps_both_arms(trace, frame, [value])
         return is_past or trace.perform(_BOOL, [value], NO_KEYWORDS, 1, then)
-    if frame.slots.pop().real is then.when:
+    if (value.real if type(value) is Constant else trace.guard_value(value)) is then.when:
         frame.pc = then.target
+    frame.slots.pop()
     return None
 
 
