@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import opcode
 import os
 import sys
 import weakref
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 
 from graphlift.bytecode import py311, py312, py313, py314, py315
 from graphlift.bytecode.ops import Instruction, Op
-from graphlift.bytecode.reader import Raw
+from graphlift.bytecode.reader import Local, Raw
 from graphlift.pristine import shield
 
 shield(globals())
@@ -20,10 +21,18 @@ shield(globals())
 _DECODER = {11: py311, 12: py312, 13: py313, 14: py314, 15: py315}[sys.version_info.minor].DECODER
 _PRELUDE = ("MAKE_CELL", "COPY_FREE_VARS", "RETURN_GENERATOR", "NOP")
 _COROUTINE = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
+_BACKWARD = frozenset(
+    at for name, at in opcode.opmap.items() if "BACKWARD" in name and "NO_INTERRUPT" not in name
+)
 _OUR_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 NULL_BELOW_CALLABLE = sys.version_info < (3, 13)
 ITERATOR_SLOTS = 1 if sys.version_info < (3, 15) else 2  # The iterator is in the lowest of them.
+
+
+LOCAL_OPCODES = frozenset(
+    at for at, name in enumerate(opcode.opname) if type(_DECODER.get(name)) is Local
+)
 
 
 def is_ours(code: CodeType) -> bool:
@@ -117,9 +126,10 @@ class Code:
         """How many places the later jumps lead back to, over this position."""
         if self._loops is None:
             loops, position = [], 0
-            while 2 * position < len(self.units):
+            end = 0 if _BACKWARD.isdisjoint(self.units[::2]) else len(self.units) // 2
+            while position < end:
                 raw = Raw(self.real, self.units, position)
-                if "BACKWARD" in raw.name and "NO_INTERRUPT" not in raw.name:
+                if opcode.opmap[raw.name] in _BACKWARD:
                     loops.append(range(raw.backward, raw.next))
                 position = raw.next
             self._loops = loops

@@ -20,7 +20,7 @@ from graphlift.bytecode.ops import (
     Op,
     Then,
 )
-from graphlift.bytecode.reader import Decoder, Raw, always, apply, top, with_arg, with_name
+from graphlift.bytecode.reader import Decoder, Local, Raw, always, apply, top, with_arg, with_name
 from graphlift_native import NULL
 
 BINARY = [*map(operators.FUNCTIONS.__getitem__, operators.BINARY), *operators.IN_PLACE.values()]
@@ -120,10 +120,10 @@ DECODER: Decoder = {
     "UNARY_NEGATIVE": always(apply(operator.neg, -1)),
     "UNARY_INVERT": always(apply(operator.invert, -1)),
     "UNARY_NOT": always(apply(operator.not_, -1)),
-    "BINARY_OP": lambda raw: apply(BINARY[raw.arg], -2, -1),
-    "COMPARE_OP": lambda raw: apply(COMPARISONS[raw.arg], -2, -1),
-    "IS_OP": lambda raw: apply(operator.is_not if raw.arg else operator.is_, -2, -1),
-    "CONTAINS_OP": lambda raw: apply(primitives.lacks if raw.arg else operator.contains, -1, -2),
+    "BINARY_OP": Local(lambda arg: apply(BINARY[arg], -2, -1)),
+    "COMPARE_OP": Local(lambda arg: apply(COMPARISONS[arg], -2, -1)),
+    "IS_OP": Local(lambda arg: apply(operator.is_not if arg else operator.is_, -2, -1)),
+    "CONTAINS_OP": Local(lambda arg: apply(primitives.lacks if arg else operator.contains, -1, -2)),
     # Displays
     "BUILD_TUPLE": with_arg(Op.BUILD_TUPLE),
     "BUILD_LIST": with_arg(Op.BUILD_LIST),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import opcode
 from collections.abc import Callable
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphlift.bytecode.ops import PUSH, Apply, Fixed, Instruction, Op, Then
 from graphlift.pristine import shield
@@ -81,12 +81,21 @@ def top(count: int) -> range:
     return range(-count, 0)
 
 
-def always(instruction: Instruction) -> Callable[[Raw], Instruction]:
-    return lambda raw: instruction
+class Local(NamedTuple):
+    """The decoder of an instruction that means the same in any code, and at any position."""
+
+    of_argument: Callable[[int], Instruction]
+
+    def __call__(self, raw: Raw) -> Instruction:
+        return self.of_argument(raw.arg)
 
 
-def with_arg(op: Op) -> Callable[[Raw], Instruction]:
-    return lambda raw: (op, raw.arg)
+def always(instruction: Instruction) -> Local:
+    return Local(lambda arg: instruction)
+
+
+def with_arg(op: Op) -> Local:
+    return Local(lambda arg: (op, arg))
 
 
 def with_name(op: Op) -> Callable[[Raw], Instruction]:

@@ -140,7 +140,7 @@ class Machine(Trace):
 
     def push(self, frame: Frame) -> None:
         caller, ledger = self.frame, self.meter.ledger
-        frame.parent, frame.depth = caller, caller.depth + 1
+        frame.parent, frame.depth, frame.path = caller, caller.depth + 1, None
         frame.scope = frame.scope or caller.scope
         self.frame = frame
         self.steps += 1

@@ -121,15 +121,16 @@ def _without_protocol(trace: Trace, function: Any, *operands: Value) -> Value | 
             plain = plain and not adapter and is_value_type(cls) and not issubclass(cls, tuple)
     if adapter is None:
         return pure(trace, function, operands) if plain else None
-    first, last = operands[0], operands[-1]
-    is_scalar = adapter.is_scalar_type(type(first.real))
-    if is_scalar and is_number_for(other := array_adapter(last), function, first):
-        adapter = other or adapter  # The scalar leaves the work to the array.
-    elif (other := array_adapter(last)) not in (None, adapter) and array_adapter(first):
+    first = operands[0]
+    own, other = array_adapter(first), array_adapter(operands[-1])
+    if other is not None and other is not adapter:
+        is_scalar = adapter.is_scalar_type(type(first.real))
         is_written = not is_scalar and function in IN_PLACE.values()
-        if other and not is_written and other.takes_foreign(function, first.real):
+        if is_scalar and is_number_for(other, function, first):
+            adapter = other  # The scalar leaves the work to the array.
+        elif own and not is_written and other.takes_foreign(function, first.real):
             adapter = other  # The first defers to it.
-    if array_adapter(first) is None and peek_type(first) not in (*NUMBERS, complex):
+    if own is None and peek_type(first) not in (*NUMBERS, complex):
         return None  # Its own methods come first.
     if is_overridden(trace, operands):
         return None

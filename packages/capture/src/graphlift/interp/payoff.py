@@ -22,9 +22,9 @@ way, a later call gets a new budget, a few times. Otherwise nothing more is capt
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import itertools
-from collections.abc import Iterator
 from types import CodeType
 
 from graphlift import limits
@@ -52,7 +52,7 @@ class Ledger:
     def __init__(self) -> None:
         self.debt = self.blamed = self.renewals = 0
         self.has_learned = self.has_ended_call = False  # on the present budget
-        self.accounts: dict[int, _Account] = {}  # by call path
+        self.accounts = collections.defaultdict[int, _Account](_Account)  # by call path
         self.plain: dict[int, dict[int, Reason]] = {}  # why CPython runs a path, by its code's id
         self.probation: dict[int, bool] = {}  # by call path, whether it has yet to be tried again
         self.routers: dict[int, bool] = {}  # by a code's id, whether `routing.py` gives it up
@@ -71,13 +71,14 @@ class Ledger:
         if self.is_spent and self.has_ended_call and self.may_renew:
             self.debt, self.blamed, self.renewals = 0, 0, self.renewals + 1
             self.has_learned = False
-            self.accounts = {}
+            self.accounts.clear()
         self.has_ended_call = self.is_spent
         return not self.is_spent
 
     def forgive(self) -> None:
         """A kernel has repaid all that was spent."""
-        self.debt, self.blamed, self.accounts = min(self.debt, 0), 0, {}
+        self.debt, self.blamed = min(self.debt, 0), 0
+        self.accounts.clear()
 
     def why_plain(self, frame: Frame) -> Reason | None:
         paths = self.plain.get(id(frame.real))
@@ -111,11 +112,11 @@ class Meter:
         if elements_handled(trace, operations, enough=heavy) >= heavy:
             debt -= limits.IDLE_WORK
         self._steps, self._values, self._time = trace.steps, len(trace.values), trace.time
-        paths, depth = list(_paths(trace.frame)), depth_in_miss(trace.frame)
+        paths, depth = _paths(trace.frame), depth_in_miss(trace.frame)
         if depth is None or debt < 0:
             self.ledger.debt = max(self.ledger.debt + debt, -limits.IDLE_WORK)
         for _, path in paths if depth is None or debt < 0 else paths[-1 - depth :]:
-            account = self.ledger.accounts.setdefault(path, _Account())
+            account = self.ledger.accounts[path]
             account.debt += debt
             account.breaks += is_break
 
@@ -184,13 +185,20 @@ def is_callee(frame: Frame) -> bool:
     return is_function and frame.parent is not None and not frame.parent.visible().code.hidden
 
 
-def _path_of(frame: Frame) -> int:
-    return dict(_paths(frame))[frame]
+def _path_of(top: Frame) -> int:
+    """A hash of its call path. A frame keeps that until it is pushed again."""
+    unknown, frame = [], top
+    while frame.path is None and frame.parent is not None:
+        unknown.append(frame)
+        frame = frame.parent
+    path = frame.path = frame.path or hash((0, id(frame.real)))
+    for callee in reversed(unknown):
+        path = callee.path = hash((path, id(callee.real), frame.at))
+        frame = callee
+    return path
 
 
-def _paths(top: Frame | None) -> Iterator[tuple[Frame, int]]:
-    """Each frame with a hash of its call path, outermost first."""
-    path = 0
-    for frame in reversed(top.stack() if top else []):
-        path = hash((path, id(frame.real), frame.parent and frame.parent.at))
-        yield frame, path
+def _paths(top: Frame | None) -> list[tuple[Frame, int]]:
+    """Each frame with its call path, outermost first."""
+    frames = top.stack() if top else []
+    return [(frame, frame.path or _path_of(frame)) for frame in reversed(frames)]

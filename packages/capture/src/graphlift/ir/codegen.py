@@ -86,7 +86,6 @@ class _Writer:
         self.globals: dict[str, Any] = {"__builtins__": builtins}
         self._choose_file()
         self._constant_names: dict[int, str] = {}
-        self._position = {node: at for at, node in enumerate(self.body)}
         self._nested = self._find_nested()
         self._printer = Printer(self._operand, self._constant)
         self._pending: list[Node] = []  # nested nodes, in the order of their marks in the text
@@ -209,14 +208,13 @@ class _Writer:
     def _find_drops(self) -> dict[Node, list[str]]:
         """The variables to delete after each node."""
         drops: dict[Node, list[str]] = {}
-        position = self._position
-        for node in self.body:
+        body, position = self.body, {node: at for at, node in enumerate(self.body)}
+        for last, node in enumerate(body):
             if node not in self._nested and node.op != "output":
-                last = node
                 for holder in (*node.users, node.held_until):
-                    if holder is not None and position.get(holder, -1) > position[last]:
-                        last = holder
-                drops.setdefault(last, []).append(self.variables[node])
+                    if holder in position and position[holder] > last:
+                        last = position[holder]
+                drops.setdefault(body[last], []).append(self.variables[node])
         return drops
 
 

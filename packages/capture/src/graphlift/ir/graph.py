@@ -11,7 +11,7 @@ import graphlift_guards
 from graphlift.ir.codegen import emit
 from graphlift.ir.facts import Facts
 from graphlift.ir.namespace import Namespace
-from graphlift.ir.node import Node, map_nodes
+from graphlift.ir.node import Node, map_call
 from graphlift.ir.printing import readable
 from graphlift_sources import Source
 
@@ -84,10 +84,8 @@ class Graph:
             copy = Node("placeholder", name, (), {}, name)
             self._last_input = _link(copy, self._last_input.after)
         else:
-            get = copies.__getitem__
-            args = [copies[one] if type(one) is Node else map_nodes(one, get) for one in node.args]
-            kwargs = map_nodes(node.kwargs, get) if node.kwargs else {}
-            copy = _link(Node(node.op, node.target, tuple(args), kwargs, name), self._cursor)
+            args, kwargs = map_call(node.args, node.kwargs, copies)
+            copy = _link(Node(node.op, node.target, args, kwargs, name), self._cursor)
         copies[node], copy.facts = copy, node.facts
         return copy
 

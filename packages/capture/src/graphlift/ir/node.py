@@ -30,6 +30,21 @@ def map_nodes(argument: Any, change: Callable[[Node], Any]) -> Any:
     return argument
 
 
+def map_call(
+    args: Sequence[Any], kwargs: dict[str, Any], values: Mapping[Node, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """`map_nodes` for the arguments of a call, most of which are nodes or have none in them."""
+    mapped = []
+    for part in args:
+        if (kind := type(part)) is Node:
+            mapped.append(values[part])
+        elif kind is tuple or kind is list or kind is slice or kind is dict:
+            mapped.append(map_nodes(part, values.__getitem__))
+        else:
+            mapped.append(part)
+    return tuple(mapped), map_nodes(kwargs, values.__getitem__) if kwargs else {}
+
+
 def nodes_in(argument: Any) -> list[Node]:
     """The distinct nodes in it, in order."""
     found: dict[Node, None] = {}
@@ -48,8 +63,6 @@ def _collect(parts: Any, found: dict[Node, None]) -> None:
         kind = type(part)
         if kind is Node:
             found[part] = None
-        elif kind is int:  # the usual constant
-            continue
         elif kind is tuple or kind is list:
             _collect(part, found)
         elif kind is dict:
@@ -177,7 +190,7 @@ class Node:
 
     def evaluate(self, values: Mapping[Node, Any]) -> Any:
         """Make the call, given the values of its inputs."""
-        args, kwargs = map_nodes((self._args, self._kwargs), values.__getitem__)
+        args, kwargs = map_call(self._args, self._kwargs, values)
         if self.op == "call_method":
             return getattr(args[0], self.target)(*args[1:], **kwargs)
         return self.target(*args, **kwargs)

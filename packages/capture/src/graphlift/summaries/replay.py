@@ -9,13 +9,14 @@ import graphlift_sources as sources
 from graphlift import limits
 from graphlift.interp.machine import Machine
 from graphlift.ir import Facts, Node, map_nodes
+from graphlift.ir.node import map_call
 from graphlift.recorder.inputs import guarded_input, has_marks, input_node
 from graphlift.recorder.operands import STATIC
 from graphlift.recorder.operations import OperationFailed
 from graphlift.recorder.results import new_output
 from graphlift.summaries.arguments import new_container
 from graphlift.summaries.rebasing import Rebasing, ReplayedAction, ReplayedJournal
-from graphlift.summaries.summary import Built, Made, Operation, Returned, Summary
+from graphlift.summaries.summary import Built, Made, Returned, Summary
 from graphlift.trace.deopt_point import DeoptPoint
 from graphlift.trace.frames import Frame, Snapshot, outwards
 from graphlift.trace.mappings import entries_of, is_reserved
@@ -169,8 +170,8 @@ class Replay:
         for operation in summary.operations:
             node = operation.node
             if runs:
-                reals[node] = self._run(operation)
-            args, kwargs = _arguments(operation, moved)
+                reals[node] = self._run(node)
+            args, kwargs = map_call(node.args, node.kwargs, moved)
             add = graph.call_method if node.op == "call_method" else graph.call_function
             copy = moved[node] = add(node.target, args, kwargs)
             origin: Any = node.facts.origin
@@ -193,10 +194,9 @@ class Replay:
             scopes[str(at)] = path_of(trace, self.fetched[source]) or scopes[str(outer)]
         return scopes
 
-    def _run(self, operation: Operation) -> Any:
-        node, trace = operation.node, self.trace
-        facts, function = node.facts, node.target
-        args, kwargs = _arguments(operation, self.reals)
+    def _run(self, node: Node) -> Any:
+        trace, facts, function = self.trace, node.facts, node.target
+        args, kwargs = map_call(node.args, node.kwargs, self.reals)
         if not node.is_pure:  # A fault goes back to before the call, which writes nothing older.
             adapter: Any = facts.library
             trace.written_memory.update([adapter.memory(self.reals[n]) for n in facts.declared[0]])
@@ -268,13 +268,6 @@ def _inner_frames(snapshot: Snapshot, caller: Snapshot | None) -> Iterator[Snaps
         if frame is caller:
             return
         yield frame
-
-
-def _arguments(operation: Operation, values: dict[Any, Any]) -> tuple[Any, dict[str, Any]]:
-    node = operation.node
-    if operation.is_flat:
-        return tuple([values[one] if type(one) is Node else one for one in node.args]), node.kwargs
-    return map_nodes((node.args, node.kwargs), values.__getitem__)  # type: ignore[no-any-return]
 
 
 def _moved(part: Any, moved: dict[Ref, Ref]) -> Any:

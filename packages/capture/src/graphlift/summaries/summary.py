@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import graphlift_guards as guards
 import graphlift_sources as sources
 from graphlift.arrays.adapter import Adapter
-from graphlift.ir import Node, nodes_in
+from graphlift.ir import Node
 from graphlift.recorder.operands import STATIC, Needs, array_adapter
 from graphlift.summaries.arguments import Unfit, argument, contents, is_keyed_by_value
 from graphlift.summaries.isolation import Isolated
@@ -47,7 +47,6 @@ Returned = Constant | Source | Made | Built | int  # An int is a place among the
 
 class Operation(NamedTuple):
     node: Node
-    is_flat: bool  # whether every node among its arguments is a positional argument itself
     facts: dict[str, Any]
     dropped: list[Node]  # the values that nothing holds after it
 
@@ -219,6 +218,5 @@ def _operation(node: Node) -> Operation:
         raise Unfit
     if declared.opaque or declared.ambient:
         raise Unfit
-    nested = [part for part in node.args if type(part) is not Node]
     known = {key: fact for key, fact in vars(facts).items() if key not in ("recorded", "origin")}
-    return Operation(node, not nodes_in((nested, node.kwargs)), known, [])
+    return Operation(node, known, [])

@@ -57,7 +57,7 @@ class Frame:
 
     __slots__ = (
         *FrameState._fields,
-        *("builtins", "code", "depth", "names", "scope", "snapshot", "time"),
+        *("builtins", "code", "depth", "names", "path", "scope", "snapshot", "time"),
     )
 
     def __init__(
@@ -68,6 +68,7 @@ class Frame:
         self.then: Then | None = None
         self.parent: Frame | None = None
         self.depth = 0
+        self.path: int | None = None  # see `interp/payoff.py`
         self.time = sys.maxsize  # the trace's, when the frame was called in it
         self.handled: Value | None = None
         self.generator: Value | None = None

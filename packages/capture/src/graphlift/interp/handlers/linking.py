@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from graphlift.bytecode.code import Code
+from graphlift.bytecode.code import LOCAL_OPCODES, Code
 from graphlift.bytecode.diamonds import TESTS
 from graphlift.bytecode.ops import Apply, Fixed, Instruction, Op
 from graphlift.interp.machine import Machine
@@ -14,6 +14,7 @@ from graphlift.trace.values import FALSE, NONE, TRUE, UNBOUND, Constant
 
 Handler = Callable[[Machine, Frame, Any], bool | None]
 _HANDLERS: dict[Op, Handler] = {}
+_LOCAL: dict[bytes, tuple[Handler, Any, int]] = {}  # by opcode and argument, with the length
 _SINGLETONS = {id(value.real): value for value in (NONE, TRUE, FALSE, UNBOUND)}
 
 
@@ -27,8 +28,16 @@ def handles(op: Op) -> Callable[[Handler], Handler]:
 
 def link(code: Code, at: int) -> tuple[Handler, Any, int]:
     """The handler, argument and next position of the instruction at a position."""
-    instruction, after = code.decode(at)
-    linked = code.linked[at] = (*_link(instruction), after)
+    unit = code.units[2 * at : 2 * at + 2]
+    if known := _LOCAL.get(unit):
+        handler, argument, length = known
+        after = at + length
+    else:
+        instruction, after = code.decode(at)
+        handler, argument = _link(instruction)
+        if unit[0] in LOCAL_OPCODES:
+            _LOCAL[unit] = handler, argument, after - at
+    linked = code.linked[at] = handler, argument, after
     return linked
 
 
