@@ -110,9 +110,9 @@ def growth(
     return large / small
 
 
-def best(*statements: Callable[[], object]) -> list[float]:
+def best(*statements: Callable[[], object], number: int = 2000) -> list[float]:
     """The least time of each, measured in turns so that a busy spell touches them alike."""
-    rounds = [[timeit.timeit(each, number=2000) for each in statements] for _ in range(60)]
+    rounds = [[timeit.timeit(each, number=number) for each in statements] for _ in range(60)]
     return [min(times) for times in zip(*rounds, strict=True)]
 
 
@@ -125,13 +125,23 @@ def numpy_overhead() -> float:
     return (ours - theirs) / (theirs - nothing)
 
 
+def idle(graph: Any, specs: Any) -> Callable[..., Any]:
+    """A back end whose code does nothing."""
+    return lambda *inputs: (None,)
+
+
+def structure_overhead() -> float:
+    """All that is left of the compiled call is checking the layers and fetching their weights."""
+    plain, args = layers(100)
+    compiled = graphlift.compile(plain, backend=idle)
+    ours, theirs = best(lambda: compiled(*args), lambda: plain(*args), number=50)
+    return ours / theirs
+
+
 def lookup(arguments: Callable[[int], tuple[Any, ...]]) -> float:
     """The segments are asked for in random order, and their graphs do nothing."""
 
     def caller(count: int) -> Callable[[], object]:
-        def idle(graph: Any, specs: Any) -> Callable[..., Any]:
-            return lambda *inputs: (None,)
-
         compiled = graphlift.compile(lambda x, k: x * k, backend=idle, dynamic=False)
         calls = [arguments(at % count) for at in range(64)]
         for args in calls:
@@ -162,6 +172,7 @@ class Figure(NamedTuple):
 
 FIGURES = {
     "warm NumPy call: added time / plain x * 2 + 1": Figure(numpy_overhead, 0.5),
+    "guards of 100 unchanged NumPy layers / their plain call": Figure(structure_overhead, None),
     "lookup by value: 64 segments / 1": Figure(lambda: lookup(lambda k: (np.ones(2), k)), 2),
     "lookup by shape: 64 segments / 1": Figure(lambda: lookup(lambda k: (np.ones(k), 2)), 2),
     "import graphlift / import numpy": Figure(lambda: import_time("import graphlift"), 1),

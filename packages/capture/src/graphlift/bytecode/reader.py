@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import opcode
 from collections.abc import Callable
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any
 
 from graphlift.bytecode.ops import PUSH, Apply, Fixed, Instruction, Op, Then
 from graphlift.pristine import shield
@@ -81,7 +82,8 @@ def top(count: int) -> range:
     return range(-count, 0)
 
 
-class Local(NamedTuple):
+@dataclasses.dataclass(frozen=True, slots=True)
+class Local:
     """The decoder of an instruction that means the same in any code, and at any position."""
 
     of_argument: Callable[[int], Instruction]

@@ -96,6 +96,7 @@ def get_attribute(trace: Trace, owner: Value, name: str, default: Value | None =
                 trace.finders[id(cls)] = finder
     try:
         if finder is None:
+            assert getter is not None
             found: Result | None = call_member(trace, getter, owner, [Constant(name)])
         else:
             found = finder(trace, owner, name)

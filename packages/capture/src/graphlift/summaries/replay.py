@@ -103,15 +103,14 @@ class Replay:
             reading = trace.ambient(*source.constants)
             if is_specialised:  # If the graph has changed it, this is its value on entry.
                 trace.guard_value(reading)
-        for run in summary.moving[:-1]:
-            trace.guard_value(self._sourced(run[-1].inputs[1]))
         add = trace.guards.add
         for guard, origin in summary.fixed_guards:
             add(guard, origin)
         for make, first, arguments, origin in summary.guards:
-            add(
-                make(moved[first], *arguments) if first else make(*_moved(arguments, moved)), origin
-            )
+            guard = make(moved[first], *arguments) if first else make(*_moved(arguments, moved))
+            add(guard, origin)
+        for *_, item in summary.moving[:-1]:  # Its index, after the guards on the way to that.
+            trace.guard_value(self._sourced(item.inputs[1]))
         # What is the same in every call needs adding only once.
         summary.readings, summary.fixed_guards = [], []
         # A later write can't change what it has read, so only an earlier one could alias that.

@@ -77,7 +77,7 @@ class Differentiable:
             self._copied, self._optional = [at for at in self._copied if at not in spared], set()
 
 
-class _OnlyResult(torch.autograd.Function):
+class _OnlyResult(torch.autograd.Function):  # type: ignore[misc]
     """The same memory and version, as the first result of a step, which most tensors are.
 
     Torch crashes on a write to a later result of a step, if that retains its gradient.

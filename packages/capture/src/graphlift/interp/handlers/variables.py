@@ -35,7 +35,7 @@ def _builtin(trace: Machine, frame: Frame, name: str) -> Value:
     names: Entries | None = frame.builtins
     if names is None and type(space := builtins_of(frame.globals)) is dict:
         names = frame.builtins = entries_of(trace, trace.embed(space))
-    found = names and names.get(trace, name)
+    found = None if names is None else names.get(trace, name)
     if found is None:
         raise _undefined(name)
     return found
