@@ -17,7 +17,7 @@ _EXTENDED_ARG = opcode.EXTENDED_ARG
 _CACHES: Any = opcode._inline_cache_entries  # type: ignore[attr-defined]
 # By opcode, the units that an instruction takes with its inline caches. Since 3.13 they go by name.
 _LENGTHS = [
-    1 + (_CACHES.get(name, 0) if type(_CACHES) is dict else _CACHES[operation])
+    1 + (_CACHES[operation] if type(_CACHES) is list else _CACHES.get(name, 0))
     for operation, name in enumerate(opcode.opname[:256])
 ]
 
