@@ -116,6 +116,20 @@ def test_a_write_between_two_layers_is_seen_by_the_later_ones(replays):
     assert len(replays) == DEPTH - 3
 
 
+@pytest.mark.parametrize("calls", [(None, None, 4, 5), (4, 4, None, 5)], ids=["apart", "same"])
+def test_a_written_object_may_later_be_one_that_a_replayed_layer_reads(replays, calls):
+    def marking(x, layers, marked, weight):
+        marked.weight = weight
+        return network(x, layers)
+
+    def arguments(at):
+        x, layers = stack()
+        return x, layers, Layer(0) if at is None else layers[at], np.eye(3) * 5
+
+    ran = like_plain(marking, arguments, calls, compiled_calls=ANY)
+    assert replays and ran.compiled_calls
+
+
 class Caching(Layer):
     def __init__(self, index):
         super().__init__(index)

@@ -43,11 +43,6 @@ class Guard:
 
     key: object
     source: Source
-    reads_several = False  # Whether `sources` may hold more than `source`.
-
-    def __init_subclass__(cls) -> None:
-        if "sources" in vars(cls) and "reads_several" not in vars(cls):
-            cls.reads_several = True
 
     @property
     def sources(self) -> tuple[Source, ...]:

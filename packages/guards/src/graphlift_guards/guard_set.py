@@ -17,6 +17,8 @@ from .kinds import Absent
 from .lowering import Lowering
 from .values import MISSING
 
+_CHECKED = Guarding.CHECKED
+_ONE_SOURCE = Guard.sources
 _UNKNOWN = Difference("value", (), ())
 
 
@@ -70,11 +72,10 @@ class GuardSet:
         `str(origin)` should say which line asked for it. The first asker is the one kept.
         """
         try:
-            if guard.source.guarding or (
-                guard.reads_several and any(source.guarding for source in guard.sources)
-            ):
-                _refuse_temporaries(guard)
-                return
+            for source in (guard.source,) if type(guard).sources is _ONE_SOURCE else guard.sources:
+                if source.guarding is not _CHECKED:
+                    _refuse_temporaries(guard)
+                    return
         except AttributeError:
             raise TypeError(_misuse(guard)) from None
         self._guards.setdefault(guard.key, (guard, origin))

@@ -215,11 +215,12 @@ def _key_identity(key: object) -> object:
 class Contains(Guard):
     """A dict, set or frozenset has, or lacks, a key. The key is a literal, an enum or a Source."""
 
-    __slots__ = ("member", "present", "reads_several")
+    __slots__ = ("member", "present")
 
     def __init__(self, source: Source, key: object, present: bool = True) -> None:
-        self.reads_several = type(key) is Source
-        identity = key if type(key) is str or self.reads_several else _key_identity(key)
+        identity = key
+        if type(key) is not str and type(key) is not Source:
+            identity = _key_identity(key)
         self.source = source
         self.member = key
         self.present = bool(present)
@@ -233,7 +234,7 @@ class Contains(Guard):
         return self.source, self.member, self.present
 
     def emit(self, program: Lowering) -> None:
-        if self.reads_several:
+        if type(self.member) is Source:
             program.emit(op.CONTAINS, program.fetch_each(self.sources), self.present)
         else:
             program.check(op.HAS_KEY if self.present else op.LACKS_KEY, self.source, self.member)

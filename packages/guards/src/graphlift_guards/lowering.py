@@ -77,8 +77,7 @@ class Lowering:
         return (self._fetched.get(source) or self._fetch(source))[0]
 
     def fetch_each(self, sources: Sequence[Source]) -> tuple[int, ...]:
-        fetched = self._fetched
-        return tuple([(fetched.get(source) or self._fetch(source))[0] for source in sources])
+        return tuple(map(self.fetch, sources))
 
     def watch(self, reference: weakref.ref[Any]) -> weakref.ref[Any]:
         """A reference to the same object that reports its death while the program lives."""

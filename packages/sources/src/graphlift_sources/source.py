@@ -204,10 +204,10 @@ def walk(sources: Iterable[Source], known: Container[Source] = ()) -> list[Sourc
     done: dict[Source, None] = {}
     pending = [source for source in sources if source not in known][::-1]
     while pending:
-        for base in pending[-1].inputs:
-            if base not in done and base not in known:
-                pending.append(base)
-                break
+        source = pending[-1]
+        waiting = [base for base in source.inputs if base not in done and base not in known]
+        if waiting:
+            pending += reversed(waiting)
         else:
             done[pending.pop()] = None
     return [*done]

@@ -101,10 +101,9 @@ class Meter:
 
     def sample(self, trace: Trace, is_break: bool = False) -> None:
         count, operations = len(trace.values) - self._values, trace.time - self._time
-        new = [value.real for value in itertools.islice(reversed(trace.values.values()), count)]
-        kinds = dict(zip(map(id, map(type, new)), map(type, new), strict=True))
-        of_arrays = {key for key, cls in kinds.items() if adapter_of(cls) is not None}
-        arrays = {id(real) for real in new if id(type(real)) in of_arrays} - self.ledger.arrays
+        new = itertools.islice(reversed(trace.values.values()), count)
+        arrays = {id(value.real) for value in new if adapter_of(type(value.real)) is not None}
+        arrays -= self.ledger.arrays
         self.ledger.arrays |= arrays
         debt = trace.steps - self._steps + count + _PER_BREAK * is_break
         debt -= _PER_ARRAY * (operations + len(arrays))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -137,25 +136,23 @@ class Graph:
     def lint(self) -> None:
         """Raise ValueError if the graph is not well formed."""
         seen: set[Node] = set()
+        names: set[str] = set()
         for node in self.nodes:
-            if not seen.issuperset(node.inputs):
-                used = next(used for used in node.inputs if used not in seen)
-                raise ValueError(f"{node} uses {used}, which is not defined before it")
-            if (op := node.op) == "call_function":
-                if not callable(node.target):
-                    raise ValueError(f"the target of {node} is not callable")
-            elif op == "call_method":
-                if type(node.target) is not str or not node.args:
-                    raise ValueError(f"{node} needs a method's name and a receiver")
-            elif op == "output":
-                if node is not self.last:
-                    raise ValueError("the output is not the last node")
-            elif op != "placeholder":
+            for used in node.inputs:
+                if used not in seen:
+                    raise ValueError(f"{node} uses {used}, which is not defined before it")
+            if (op := node.op) not in ("call_function", "call_method", "placeholder", "output"):
                 raise ValueError(f"{node} has the unknown op {op!r}")
+            if op == "call_function" and not callable(node.target):
+                raise ValueError(f"the target of {node} is not callable")
+            if op == "call_method" and (type(node.target) is not str or not node.args):
+                raise ValueError(f"{node} needs a method's name and a receiver")
+            if op == "output" and node is not self.last:
+                raise ValueError("the output is not the last node")
+            if node.name in names:
+                raise ValueError(f"two nodes are named {node.name}")
             seen.add(node)
-        [(name, count)] = Counter([node.name for node in seen]).most_common(1) or [("", 0)]
-        if count > 1:
-            raise ValueError(f"two nodes are named {name}")
+            names.add(node.name)
         if self.last.op != "output":
             raise ValueError("the graph has no output")
 

@@ -60,9 +60,7 @@ class Isolated(Machine):
         super().__init__(policy, caller.meter.ledger)
         self.speculating, self.impure = _Repeatable(self), caller.impure
         shadows = caller.shadows.items() if caller.journals else ()
-        self.stale = {
-            key for key, one in shadows if one.written and not is_as_on_entry(caller, one)
-        }
+        self.stale = {key for key, one in shadows if not is_as_on_entry(caller, one)}
         self.free_indices = []
         self._known_states = 0
         self.height = 0  # the depth of its deepest frame

@@ -33,7 +33,7 @@ def lasting_stores(trace: Trace) -> list[Store]:
 
 def _stores(trace: Trace) -> Iterator[Store]:
     for shadow in trace.shadows.values():
-        if not shadow.written or is_as_on_entry(trace, shadow):
+        if is_as_on_entry(trace, shadow):
             continue
         if type(shadow) is not Entries or shadow.journal is None or trace.updated is not UNBOUND:
             raise Unfit

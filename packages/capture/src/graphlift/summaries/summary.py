@@ -178,11 +178,9 @@ class Summary:
         self.guards: list[MovedGuard] = []
         self.fixed_guards: list[tuple[Guard, object]] = []  # each with its origin
         for guard in kept:
-            origin, arguments = trace.guards.origin(guard), guard.arguments
-            if not guard.reads_several and guard.source in moving:
-                self.guards.append(MovedGuard(type(guard), guard.source, arguments()[1:], origin))
-            elif not moving.isdisjoint(guard.sources):
-                self.guards.append(MovedGuard(type(guard), None, arguments(), origin))
+            origin = trace.guards.origin(guard)
+            if not moving.isdisjoint(guard.sources):
+                self.guards.append(_moved_guard(guard, origin))
             elif guard.source not in ambient or type(guard) is not guards.Equals:
                 self.fixed_guards.append((guard, origin))
 
@@ -197,6 +195,13 @@ class Summary:
                 self.moving[-1].append(source)
                 self.moving += [[]] if source in free else ()
         return moving
+
+
+def _moved_guard(guard: Guard, origin: object) -> MovedGuard:
+    arguments = guard.arguments()
+    if len(guard.sources) == 1 and arguments[0] is guard.source:
+        return MovedGuard(type(guard), guard.source, arguments[1:], origin)
+    return MovedGuard(type(guard), None, arguments, origin)
 
 
 def _constants(slots: Sequence[Value], given: Sequence[Value]) -> Iterator[Any]:

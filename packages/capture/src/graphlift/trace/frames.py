@@ -102,10 +102,7 @@ class Frame:
 
     def stack(self) -> list[Frame]:
         """This frame and its callers, innermost first."""
-        frames, frame = [self], self
-        while frame.parent is not None:
-            frames.append(frame := frame.parent)
-        return frames
+        return list(outwards(self))
 
     def visible(self) -> Frame:
         """This frame, or the nearest caller that runs the user's code."""

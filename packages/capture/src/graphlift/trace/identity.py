@@ -16,7 +16,7 @@ from graphlift.trace.trace import CallState, Trace, is_frozen, source_of
 from graphlift.trace.values import ATOMS, Output, Sourced, Value, Virtual, is_typed
 
 _ALWAYS_NEW = (operator.add, operator.sub, operator.mul, operator.truediv, operator.matmul)
-LAZY_IMPORT = getattr(types, "LazyImportType", None)  # Since 3.15.
+_LAZY_IMPORT = getattr(types, "LazyImportType", None)  # Since 3.15.
 
 
 class _Selections(CallState):
@@ -47,7 +47,7 @@ def _taken_arm(trace: Trace, value: Value) -> Value:
 
 def is_lazy_import(trace: Trace, value: Value) -> bool:
     """Whether a module's variable waits for its first use, which imports and replaces it."""
-    return type(value.real) is LAZY_IMPORT and trace.guard_type(value) is LAZY_IMPORT
+    return type(value.real) is _LAZY_IMPORT and trace.guard_type(value) is _LAZY_IMPORT
 
 
 def is_none(trace: Trace, value: Value) -> bool:

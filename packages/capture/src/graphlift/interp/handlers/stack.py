@@ -87,7 +87,7 @@ def branch(trace: Machine, frame: Frame, then: Then) -> bool | None:
     if not is_flag or then.target <= frame.at or (type(value) is Sourced and value.dynamic):
         is_past = keeps_both_arms(trace, frame, [value])
         return is_past or trace.perform(_BOOL, [value], NO_KEYWORDS, 1, then)
-    if (value.real if type(value) is Constant else trace.guard_value(value)) is then.when:
+    if trace.guard_value(value) is then.when:
         frame.pc = then.target
     frame.slots.pop()
     return None

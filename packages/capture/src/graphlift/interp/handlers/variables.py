@@ -11,7 +11,7 @@ from graphlift.interp.handlers.linking import handles
 from graphlift.interp.machine import Machine
 from graphlift.reasons import Handover, Reason
 from graphlift.trace.frames import Frame
-from graphlift.trace.identity import LAZY_IMPORT, is_lazy_import
+from graphlift.trace.identity import is_lazy_import
 from graphlift.trace.mappings import Entries, entries_of, new_dict
 from graphlift.trace.members import CONTENTS, lift_part, new_cell, read_field, write_field
 from graphlift.trace.values import NO_KEYWORDS, NONE, UNBOUND, Constant, Value
@@ -45,9 +45,8 @@ def global_or_builtin(trace: Machine, frame: Frame, name: str) -> Value:
     if frame.code.hidden:  # Our own globals never change.
         real = frame.globals.get(name, NULL)
         return lift_part(trace, getattr(builtins, name) if real is NULL else real)
-    names = frame.names or _globals_of(trace, frame)
-    found = names.get(trace, name) or _builtin(trace, frame, name)
-    if LAZY_IMPORT and is_lazy_import(trace, found):
+    found = _globals_of(trace, frame).get(trace, name) or _builtin(trace, frame, name)
+    if is_lazy_import(trace, found):
         raise Handover(Reason.UNKNOWN_OPERAND, f"the lazy import of {name}")
     return found
 
