@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from graphlift.interp.functions import interpret_as, run
@@ -39,14 +40,21 @@ def total(trace: Trace, items: Value, /, start: Value = ZERO) -> Result | None:
     if values is not None and all_plain([start, *values], NUMBERS):
         has_floats = any(type(value.real) is float for value in (start, *values))
         if not any_dynamic(values) or (has_floats and sys.version_info >= (3, 12)):
-            return pure(trace, standins.sum_all, [start, *values])
+            return _add_numbers(trace, start, values)
     add_up = standins.plain_sum if sys.version_info < (3, 12) else standins.compensated_sum
     return run(trace, add_up, items, start)
 
 
 @rule(standins.sum_all)
 def sum_all(trace: Trace, start: Value, *values: Value) -> Value:
-    return pure(trace, standins.sum_all, [start, *values]) if values else start
+    return _add_numbers(trace, start, values) if values else start
+
+
+def _add_numbers(trace: Trace, start: Value, values: Sequence[Value]) -> Value:
+    """An error in what is folded counts as the program's, so that must be C code."""
+    if any_dynamic([start, *values]):
+        return pure(trace, standins.sum_all, [start, *values])
+    return pure(trace, sum, [new_tuple(values), start])
 
 
 @rule_for_each(min, max, keywords=True)
